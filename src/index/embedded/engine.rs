@@ -1,0 +1,162 @@
+//! The journal and sled together, with blocking calls. Locks are taken in the order of the fields.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+
+use super::{
+    checkpoint,
+    files::JournalFiles,
+    frame::sealed_frames,
+    journal::{Journal, read_through},
+    table::Table,
+    writer::Log,
+};
+use crate::index::{Compaction, Error, Result};
+
+/// Segments smaller than this are never worth a checkpoint.
+const MIN_CHECKPOINT_BYTES: u64 = 64 << 20;
+
+pub struct Engine {
+    /// Held while finished journal files are being read or replaced.
+    maintenance: Mutex<()>,
+    pub log: Mutex<Log>,
+    /// Readers share the lock and the writer takes it to apply a frame, so each call sees whole writes.
+    table: RwLock<Option<Table>>,
+    /// sled has failed, and answers nothing until it is rebuilt.
+    faulty: AtomicBool,
+    pub journal_bytes: AtomicU64,
+    table_directory: PathBuf,
+}
+
+impl Engine {
+    pub fn open(data_directory: &Path) -> Result<Self> {
+        let journal = Journal::open(&data_directory.join("journal"))?;
+        let table_directory = data_directory.join("index");
+        let journal_bytes = journal.files.total_bytes()?;
+        let table = match Table::reuse(&table_directory, journal.fingerprint())? {
+            Some(table) => table,
+            None => {
+                if journal_bytes > super::frame::FILE_HEADER_BYTES {
+                    tracing::info!(journal_bytes, "rebuilding the index from the journal");
+                }
+                let table = Table::create(&table_directory)?;
+                read_through(&journal.files, |payload| table.apply(payload))?;
+                table
+            }
+        };
+        Ok(Self {
+            maintenance: Mutex::new(()),
+            log: Mutex::new(Log::new(journal)),
+            table: RwLock::new(Some(table)),
+            faulty: AtomicBool::new(false),
+            journal_bytes: journal_bytes.into(),
+            table_directory,
+        })
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
+        self.guarded(self.table.read().as_ref(), read)
+    }
+
+    /// Shows a journalled frame to readers.
+    pub fn apply(&self, payload: Bytes) -> Result<()> {
+        self.journal_bytes.fetch_add(payload.len() as u64, Ordering::Relaxed);
+        let applied = self.guarded(self.table.write().as_ref(), |table| table.apply(payload));
+        applied.map_err(|error| Error::Unknown(error.to_string()))
+    }
+
+    fn guarded<T>(&self, table: Option<&Table>, call: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
+        let table = table.ok_or_else(|| Error::Unavailable("it is closed".into()))?;
+        if self.faulty.load(Ordering::Relaxed) {
+            return Err(Error::Unavailable("sled failed, and waits to be rebuilt from the journal".into()));
+        }
+        let result = catch_unwind(AssertUnwindSafe(|| call(table)));
+        result.unwrap_or_else(|_| Err(Error::Unavailable("sled panicked".into()))).inspect_err(|error| {
+            tracing::error!(%error, "sled failed; the next sweep or restart rebuilds it from the journal");
+            self.faulty.store(true, Ordering::Relaxed);
+        })
+    }
+
+    pub fn export(&self) -> Result<impl Iterator<Item = Result<(Bytes, Bytes)>> + Send + use<>> {
+        let _maintenance = self.maintenance.lock();
+        checkpoint::live_rows(&self.roll()?)
+    }
+
+    pub fn compact(&self, urgency: Compaction) -> Result<bool> {
+        let _maintenance = self.maintenance.lock();
+        let rebuild = urgency == Compaction::Erase || self.faulty.load(Ordering::Relaxed);
+        let files = self.log.lock().journal.files.clone();
+        let checkpoint_bytes = files.checkpoint_bytes()?;
+        if !rebuild && files.total_bytes()? - checkpoint_bytes < checkpoint_bytes.max(MIN_CHECKPOINT_BYTES) {
+            return Ok(false);
+        }
+        self.checkpoint()?;
+        if rebuild {
+            self.rebuild_table()?;
+        }
+        Ok(true)
+    }
+
+    fn roll(&self) -> Result<JournalFiles> {
+        let mut log = self.log.lock();
+        log.flush()?;
+        log.journal.roll()
+    }
+
+    fn checkpoint(&self) -> Result<()> {
+        let finished = self.roll()?;
+        let number = finished.next_number();
+        checkpoint::write(&finished, number)?;
+        let files = {
+            let files = &mut self.log.lock().journal.files;
+            files.checkpoint = Some(number);
+            files.segments.retain(|segment| *segment >= number);
+            files.clone()
+        };
+        self.journal_bytes.store(files.total_bytes()?, Ordering::Relaxed);
+        Ok(files.remove_replaced()?)
+    }
+
+    /// Builds a new table beside the live one. Writers wait only while it takes in the last segment.
+    fn rebuild_table(&self) -> Result<()> {
+        let mut spare = Some(Table::create(&self.table_directory)?);
+        let swapped = self.fill_and_swap(&mut spare);
+        spare.map_or(Ok(()), Table::remove).and(swapped)
+    }
+
+    fn fill_and_swap(&self, spare: &mut Option<Table>) -> Result<()> {
+        let Some(table) = spare else { return Ok(()) };
+        let replay = |paths: &[PathBuf]| {
+            paths.iter().try_for_each(|path| sealed_frames(path)?.try_for_each(|payload| table.apply(payload?)))
+        };
+        let mut replayed = 0;
+        for _ in 0..2 {
+            let finished = self.roll()?.paths();
+            replay(&finished[replayed..])?;
+            replayed = finished.len();
+        }
+        let mut log = self.log.lock();
+        log.flush()?;
+        replay(&log.journal.roll()?.paths()[replayed..])?;
+        let mut live = self.table.write();
+        if live.is_some() {
+            std::mem::swap(&mut *live, spare);
+            self.faulty.store(false, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) -> Result<()> {
+        let _maintenance = self.maintenance.lock();
+        let mut log = self.log.lock();
+        let Some(table) = self.table.write().take() else { return Ok(()) };
+        log.settle()?;
+        if self.faulty.load(Ordering::Relaxed) { Ok(()) } else { table.close(log.journal.fingerprint()) }
+    }
+}

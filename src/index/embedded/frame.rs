@@ -1,0 +1,164 @@
+//! The files of the journal: a header, then checksummed frames of records.
+//!
+//! A frame's header is checksummed with the file's salt and the frame's offset, so neither users' bytes nor stale
+//! blocks can pass for a frame.
+
+use std::{
+    fs::{File, OpenOptions},
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::{
+    index::{Error, Result},
+    model::{FORMAT_VERSION, RandomId},
+};
+
+const FILE_MAGIC: &[u8; 8] = b"BVJOURNL";
+const FRAME_MAGIC: &[u8; 4] = b"BVFR";
+pub const FILE_HEADER_BYTES: u64 = 32;
+const FRAME_HEADER_BYTES: usize = 16;
+const DELETED: u32 = u32::MAX;
+
+/// A key and its new value. `None` deletes it.
+pub type Record = (Bytes, Option<Bytes>);
+
+pub fn encode_record(payload: &mut Vec<u8>, key: &[u8], value: Option<&[u8]>) {
+    payload.put_u16_le(key.len() as u16);
+    payload.put_u32_le(value.map_or(DELETED, |value| value.len() as u32));
+    payload.put_slice(key);
+    payload.put_slice(value.unwrap_or_default());
+}
+
+/// The records of a payload whose checksum was right.
+pub fn records(mut payload: Bytes) -> impl Iterator<Item = Record> {
+    std::iter::from_fn(move || {
+        let (key_bytes, value_bytes) = (payload.try_get_u16_le().ok()?, payload.try_get_u32_le().ok()?);
+        let mut take = |bytes: usize| (bytes <= payload.len()).then(|| payload.split_to(bytes));
+        Some((take(key_bytes.into())?, if value_bytes == DELETED { None } else { Some(take(value_bytes as usize)?) }))
+    })
+}
+
+pub struct FrameFile {
+    pub file: File,
+    pub path: PathBuf,
+    pub salt: [u8; 16],
+    /// Where the next frame is read or written.
+    pub offset: u64,
+}
+
+impl FrameFile {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path)?;
+        let salt = RandomId::generate().0;
+        let mut header = [FILE_MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &salt].concat();
+        header.put_u32_le(crc32fast::hash(&header));
+        file.write_all_at(&header, 0)?;
+        Ok(Self { file, path: path.into(), salt, offset: FILE_HEADER_BYTES })
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).open(path)?;
+        let mut header = [0; FILE_HEADER_BYTES as usize];
+        if !read_fully(&file, &mut header, 0)?
+            || !header.starts_with(FILE_MAGIC)
+            || header[28..] != crc32fast::hash(&header[..28]).to_le_bytes()
+        {
+            return Err(damaged(path, 0));
+        }
+        let format = (&header[8..]).get_u32_le();
+        if format > FORMAT_VERSION {
+            let path = path.display();
+            return Err(Error::Damaged(format!("{path} has format {format}, which needs a newer batchvault")));
+        }
+        let salt = header[12..28].try_into().expect("16 bytes");
+        Ok(Self { file, path: path.into(), salt, offset: FILE_HEADER_BYTES })
+    }
+
+    pub fn append(&mut self, payload: &[u8]) -> io::Result<()> {
+        let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
+        let mut frame = Vec::with_capacity(FRAME_HEADER_BYTES + payload.len());
+        frame.put_slice(FRAME_MAGIC);
+        frame.put_u32_le(length);
+        frame.put_u32_le(crc32fast::hash(payload));
+        frame.put_u32_le(self.header_checksum(&frame, self.offset));
+        frame.put_slice(payload);
+        self.file.write_all_at(&frame, self.offset)?;
+        self.offset += frame.len() as u64;
+        Ok(())
+    }
+
+    /// The next payload. `None` at the end of the file, or where no intact frame starts.
+    pub fn next_frame(&mut self) -> io::Result<Option<Bytes>> {
+        let mut header = [0; FRAME_HEADER_BYTES];
+        if !read_fully(&self.file, &mut header, self.offset)? || !self.is_header(&header, self.offset) {
+            return Ok(None);
+        }
+        let mut payload = vec![0; (&header[4..]).get_u32_le() as usize];
+        let start = self.offset + FRAME_HEADER_BYTES as u64;
+        if !read_fully(&self.file, &mut payload, start)? || header[8..12] != crc32fast::hash(&payload).to_le_bytes() {
+            return Ok(None);
+        }
+        self.offset = start + payload.len() as u64;
+        Ok(Some(payload.into()))
+    }
+
+    /// The offset of the first frame header beyond the current offset.
+    pub fn find_later_frame(&self) -> io::Result<Option<u64>> {
+        let (mut start, end) = (self.offset + 1, self.file.metadata()?.len());
+        while start + FRAME_HEADER_BYTES as u64 <= end {
+            let mut block = vec![0; (end - start).min(1 << 20) as usize];
+            self.file.read_exact_at(&mut block, start)?;
+            let mut candidates = block.windows(FRAME_HEADER_BYTES).zip(start..);
+            if let Some((_, offset)) = candidates.find(|(header, offset)| self.is_header(header, *offset)) {
+                return Ok(Some(offset));
+            }
+            start += (block.len() - FRAME_HEADER_BYTES + 1) as u64;
+        }
+        Ok(None)
+    }
+
+    pub fn damage(&self) -> Error {
+        damaged(&self.path, self.offset)
+    }
+
+    fn is_header(&self, header: &[u8], offset: u64) -> bool {
+        header.starts_with(FRAME_MAGIC) && header[12..] == self.header_checksum(&header[..12], offset).to_le_bytes()
+    }
+
+    fn header_checksum(&self, fields: &[u8], offset: u64) -> u32 {
+        crc32fast::hash(&[&self.salt, offset.to_le_bytes().as_slice(), fields].concat())
+    }
+}
+
+fn read_fully(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
+    match file.read_exact_at(buffer, offset) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+fn damaged(path: &Path, offset: u64) -> Error {
+    journal_damage(&format!("{} is damaged at byte {offset}", path.display()))
+}
+
+pub fn journal_damage(finding: &str) -> Error {
+    Error::Damaged(format!("{finding}. Copy the data directory aside, then put back journal/ from a backup"))
+}
+
+/// The payloads of a finished file. Its last frame is empty, which shows that nothing was cut off.
+pub fn sealed_frames(path: &Path) -> Result<impl Iterator<Item = Result<Bytes>> + use<>> {
+    let mut file = FrameFile::open(path)?;
+    let (length, mut sealed, mut failed) = (file.file.metadata()?.len(), false, false);
+    Ok(std::iter::from_fn(move || {
+        if failed || sealed && file.offset == length {
+            return None;
+        }
+        let frame = file.next_frame().map_err(Error::from).and_then(|frame| frame.ok_or_else(|| file.damage()));
+        (sealed, failed) = (frame.as_ref().is_ok_and(Bytes::is_empty), frame.is_err());
+        Some(frame)
+    }))
+}

@@ -1,0 +1,131 @@
+//! sled, as a disposable copy of the journal that answers reads.
+//!
+//! sled's flush does not survive a power cut and damage can panic it, so its folder is reused only when a marker
+//! shows that it is, byte for byte, what a clean stop left at the journal's present position.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::frame::records;
+use crate::{
+    disk,
+    index::{Direction, Error, KeyRange, Result, Row, Value},
+    model::{Digest, RandomId},
+};
+
+const CACHE_BYTES: u64 = 48 << 20;
+const MARKER: &str = "clean-stop.json";
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    folder: String,
+    journal: Digest,
+    content: Digest,
+}
+
+pub struct Table {
+    db: sled::Db,
+    folder: PathBuf,
+}
+
+impl Table {
+    pub fn create(directory: &Path) -> Result<Self> {
+        disk::create_directory(directory)?;
+        Self::open(directory.join(RandomId::generate().to_string()))
+    }
+
+    /// Opens what the last clean stop left, if that is sound. Otherwise empties the directory.
+    pub fn reuse(directory: &Path, journal: Digest) -> Result<Option<Self>> {
+        let marker =
+            fs::read(directory.join(MARKER)).ok().and_then(|json| serde_json::from_slice::<Marker>(&json).ok());
+        let table = marker.filter(|marker| marker.journal == journal).and_then(|marker| {
+            let folder = directory.join(marker.folder.parse::<RandomId>().ok()?.to_string());
+            (hash_folder(&folder).ok()? == marker.content).then(|| Self::open(folder).ok())?
+        });
+        for entry in disk::if_present(fs::read_dir(directory))?.into_iter().flatten() {
+            let path = entry?.path();
+            if table.as_ref().is_none_or(|table| table.folder != path) {
+                if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+            }
+        }
+        Ok(table)
+    }
+
+    fn open(folder: PathBuf) -> Result<Self> {
+        Ok(Self { db: sled::Config::new().path(&folder).cache_capacity(CACHE_BYTES).open()?, folder })
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Value>> {
+        Ok(self.db.get(key)?.map(|value| Bytes::copy_from_slice(&value)))
+    }
+
+    pub fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        let rows = self.db.range::<&[u8], _>(range.bounds());
+        let copy = |row: sled::Result<(sled::IVec, sled::IVec)>| {
+            row.map(|(key, value)| (key.to_vec(), Bytes::copy_from_slice(&value))).map_err(Error::from)
+        };
+        match direction {
+            Direction::Forward => rows.take(limit).map(copy).collect(),
+            Direction::Backward => rows.rev().take(limit).map(copy).collect(),
+        }
+    }
+
+    pub fn apply(&self, payload: Bytes) -> Result<()> {
+        for (key, value) in records(payload) {
+            match value {
+                Some(value) => self.db.insert(key, value.as_ref())?,
+                None => self.db.remove(key)?,
+            };
+        }
+        Ok(())
+    }
+
+    /// Closes sled, and marks its folder as matching this state of the journal.
+    pub fn close(self, journal: Digest) -> Result<()> {
+        let Self { db, folder } = self;
+        db.flush()?;
+        drop(db);
+        let name = folder.file_name().unwrap_or_default().to_string_lossy().into();
+        let marker = Marker { folder: name, journal, content: hash_folder(&folder)? };
+        Ok(fs::write(folder.with_file_name(MARKER), serde_json::to_vec(&marker).map_err(io::Error::from)?)?)
+    }
+
+    pub fn remove(self) -> Result<()> {
+        drop(self.db);
+        disk::if_present(fs::remove_dir_all(&self.folder))?;
+        Ok(())
+    }
+}
+
+fn hash_folder(folder: &Path) -> io::Result<Digest> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    let mut hasher = blake3::Hasher::new();
+    for path in paths {
+        hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
+        if path.is_dir() {
+            hasher.update(&hash_folder(&path)?.0);
+        } else {
+            hasher.update_reader(File::open(path)?)?;
+        }
+    }
+    Ok(hasher.finalize().into())
+}
+
+impl From<sled::Error> for Error {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(error) => error.into(),
+            other => Self::Unavailable(format!("sled failed: {other}")),
+        }
+    }
+}

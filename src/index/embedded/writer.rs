@@ -1,0 +1,176 @@
+//! Group commit. One thread gathers the waiting writes, decides them, journals them as one frame with one sync,
+//! and only then shows them to readers.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::{engine::Engine, frame::encode_record, journal::Journal, table::Table};
+use crate::index::{Durability, Key, Op, Outcome, Result, Value};
+
+/// A group takes no further write once it has this many operations.
+const GROUP_OPS: usize = 20_000;
+/// The longest that a deferred write stays unsynced, and the pause after which the journal is sealed.
+const SETTLE_AFTER: Duration = Duration::from_millis(200);
+
+pub struct Request {
+    pub ops: Vec<Op>,
+    pub durability: Durability,
+    pub reply: oneshot::Sender<Result<Outcome>>,
+    pub _queue_place: OwnedSemaphorePermit,
+}
+
+/// The journal, and the deferred writes that are visible but not yet in it.
+pub struct Log {
+    pub journal: Journal,
+    deferred: Vec<u8>,
+    deferred_since: Instant,
+}
+
+impl Log {
+    pub fn new(journal: Journal) -> Self {
+        Self { journal, deferred: Vec::new(), deferred_since: Instant::now() }
+    }
+
+    fn record(&mut self, payload: &[u8], durability: Durability) -> Result<()> {
+        self.journal.check_working()?;
+        let earlier_bytes = self.deferred.len();
+        if earlier_bytes == 0 {
+            if durability == Durability::Synced {
+                return self.journal.append(payload);
+            }
+            self.deferred_since = Instant::now();
+        }
+        self.deferred.extend_from_slice(payload);
+        if durability == Durability::Synced || self.deferred_since.elapsed() >= SETTLE_AFTER {
+            self.flush().inspect_err(|_| self.deferred.truncate(earlier_bytes))?;
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if !self.deferred.is_empty() {
+            self.journal.append(&self.deferred)?;
+            self.deferred = Vec::new();
+        }
+        Ok(())
+    }
+
+    pub fn settle(&mut self) -> Result<()> {
+        self.flush()?;
+        self.journal.seal()
+    }
+}
+
+/// Serves requests until their channel closes.
+pub fn run(engine: &Arc<Engine>, requests: &std::sync::mpsc::Receiver<Request>) {
+    use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
+    loop {
+        let first = match requests.recv_timeout(SETTLE_AFTER) {
+            Ok(request) => request,
+            Err(Timeout) => {
+                // A failure here meets the next write again, and is reported to its caller.
+                let _ = engine.log.lock().settle();
+                continue;
+            }
+            Err(Disconnected) => return,
+        };
+        let mut ops = first.ops.len();
+        let mut group = vec![first];
+        while ops < GROUP_OPS
+            && let Ok(request) = requests.try_recv()
+        {
+            ops += request.ops.len();
+            group.push(request);
+        }
+        let outcomes = commit(engine, &group);
+        for (position, request) in group.into_iter().enumerate() {
+            let outcome = outcomes.as_ref().map(|outcomes| outcomes[position].clone()).map_err(Clone::clone);
+            // A caller that has gone needs no answer.
+            let _ = request.reply.send(outcome);
+        }
+    }
+}
+
+fn commit(engine: &Engine, requests: &[Request]) -> Result<Vec<Outcome>> {
+    let mut log = engine.log.lock();
+    let (outcomes, payload) = engine.read(|table| {
+        let mut group = Group::new(table, requests);
+        let outcomes = requests.iter().map(|request| group.decide(&request.ops)).collect::<Result<Vec<_>>>()?;
+        Ok((outcomes, group.payload))
+    })?;
+    if !payload.is_empty() {
+        let synced = requests.iter().any(|request| request.durability == Durability::Synced);
+        log.record(&payload, if synced { Durability::Synced } else { Durability::Deferred })?;
+        engine.apply(payload.into())?;
+    }
+    Ok(outcomes)
+}
+
+/// The writes of one frame. Each sees the results of those before it.
+struct Group<'a> {
+    table: &'a Table,
+    /// The keys that any write of the group reads, with the group's change to each, if it has made one.
+    watched: HashMap<&'a [u8], Option<Option<Value>>>,
+    payload: Vec<u8>,
+}
+
+impl<'a> Group<'a> {
+    fn new(table: &'a Table, requests: &'a [Request]) -> Self {
+        let read_keys = requests.iter().flat_map(|request| &request.ops).filter_map(|op| match op {
+            Op::Expect(key, _) => Some((key.as_slice(), None)),
+            Op::Add(addition) => Some((addition.key.as_slice(), None)),
+            Op::Put(..) | Op::Delete(_) => None,
+        });
+        Self { table, watched: read_keys.collect(), payload: Vec::new() }
+    }
+
+    fn decide(&mut self, ops: &[Op]) -> Result<Outcome> {
+        for op in ops {
+            if let Op::Expect(key, expected) = op
+                && self.get(key)? != *expected
+            {
+                return Ok(Outcome::Refused);
+            }
+        }
+        let additions = || ops.iter().filter_map(|op| if let Op::Add(addition) = op { Some(addition) } else { None });
+        let mut sums = Vec::new();
+        for addition in additions() {
+            match addition.applied_to(self.get(&addition.key)?.as_deref()) {
+                Some(sum) => sums.push(sum),
+                None => return Ok(Outcome::OutOfRange(addition.key.clone())),
+            }
+        }
+        for (addition, sum) in additions().zip(&sums) {
+            let value = Bytes::copy_from_slice(&sum.to_be_bytes());
+            std::iter::once(&addition.key).chain(&addition.copy_to).for_each(|key| self.set(key, Some(&value)));
+        }
+        for op in ops {
+            match op {
+                Op::Put(key, value) => self.set(key, Some(value)),
+                Op::Delete(key) => self.set(key, None),
+                Op::Expect(..) | Op::Add(_) => {}
+            }
+        }
+        Ok(Outcome::Applied(sums))
+    }
+
+    fn get(&self, key: &Key) -> Result<Option<Value>> {
+        match self.watched.get(key.as_slice()) {
+            Some(Some(changed)) => Ok(changed.clone()),
+            _ => self.table.get(key),
+        }
+    }
+
+    fn set(&mut self, key: &Key, value: Option<&Value>) {
+        if let Some(slot) = self.watched.get_mut(key.as_slice()) {
+            *slot = Some(value.cloned());
+        }
+        encode_record(&mut self.payload, key, value.map(AsRef::as_ref));
+    }
+}

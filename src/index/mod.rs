@@ -1,0 +1,188 @@
+//! The sorted key-value store of rows. It knows bytes, not batches.
+
+mod embedded;
+mod metered;
+
+use std::ops::Bound;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+pub use embedded::EmbeddedIndex;
+pub use metered::{Calls, Metered};
+
+pub type Key = Vec<u8>;
+pub type Value = Bytes;
+pub type Row = (Key, Value);
+
+/// PostgreSQL refuses index entries of about 2,700 incompressible bytes.
+pub const MAX_KEY_BYTES: usize = 2000;
+
+/// Each call sees each write whole or not at all, and sees every write that was acknowledged before the call.
+/// Two calls share no snapshot. There is no single `get`, so nobody can call one in a loop.
+#[async_trait]
+pub trait Index: Send + Sync {
+    /// One value or `None` per key, in the order of the keys, repeats included.
+    async fn multi_get(&self, keys: Vec<Key>) -> Result<Vec<Option<Value>>>;
+
+    /// The first `limit` rows of the range, or the last ones, last first.
+    async fn scan(&self, range: KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>>;
+
+    /// Applies all of the operations or none. A key is changed by at most one of them, and expectations are
+    /// checked against the state before the write.
+    async fn write(&self, ops: Vec<Op>, durability: Durability) -> Result<Outcome>;
+
+    /// Every row of one instant, in key order, a page at a time.
+    async fn export(&self) -> Result<BoxStream<'static, Result<Vec<Row>>>>;
+
+    /// Gives back the space of overwritten and deleted rows, and tells whether it did anything.
+    async fn compact(&self, urgency: Compaction) -> Result<bool>;
+
+    /// The free local disk that the index needs for deletes, compaction and recovery.
+    fn reserve_bytes(&self) -> u64;
+
+    /// Finishes outstanding writes. Later calls may fail.
+    async fn close(&self) -> Result<()>;
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Refuses the write unless the key has this value, or is absent.
+    Expect(Key, Option<Value>),
+    Put(Key, Value),
+    Delete(Key),
+    Add(Addition),
+}
+
+/// Adds to a big-endian `i64`, where an absent row is 0. An overflow refuses the write.
+#[derive(Clone, Debug)]
+pub struct Addition {
+    pub key: Key,
+    pub delta: i64,
+    /// A sum above this refuses the write too.
+    pub ceiling: i64,
+    /// Also stores the sum under this key, for a caller who must be able to repeat its answer.
+    pub copy_to: Option<Key>,
+}
+
+impl Addition {
+    pub fn new(key: Key, delta: i64) -> Self {
+        Self { key, delta, ceiling: i64::MAX, copy_to: None }
+    }
+
+    fn applied_to(&self, value: Option<&[u8]>) -> Option<i64> {
+        number(value).checked_add(self.delta).filter(|sum| *sum <= self.ceiling)
+    }
+}
+
+/// Reads a row that additions wrote.
+pub fn number(value: Option<&[u8]>) -> i64 {
+    value.and_then(|bytes| bytes.try_into().ok()).map_or(0, i64::from_be_bytes)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// With the sum of each addition, in order.
+    Applied(Vec<i64>),
+    /// An expectation did not hold. Nothing changed.
+    Refused,
+    /// The addition to this key went out of range. Nothing changed.
+    OutOfRange(Key),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Durability {
+    /// The write survives a power cut once it is acknowledged.
+    Synced,
+    /// The write is visible at once, and durable a moment later.
+    Deferred,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Compaction {
+    /// Only if dead rows have grown out of proportion to live ones.
+    IfWorthwhile,
+    /// Now, leaving no trace of a dead row on the disk.
+    Erase,
+}
+
+/// From `start` up to, and without, `end`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyRange {
+    pub start: Key,
+    pub end: Key,
+}
+
+impl KeyRange {
+    /// Every key that starts with `prefix`.
+    pub fn prefix(prefix: Key) -> Self {
+        let end = match prefix.iter().rposition(|byte| *byte < u8::MAX) {
+            Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat(),
+            None => vec![u8::MAX; MAX_KEY_BYTES + 1],
+        };
+        Self { start: prefix, end }
+    }
+
+    pub fn from(self, key: Key) -> Self {
+        Self { start: self.start.max(key), end: self.end }
+    }
+
+    pub fn before(self, key: Key) -> Self {
+        Self { start: self.start, end: self.end.min(key) }
+    }
+
+    /// What is left for a scan that has come as far as `key`.
+    pub fn past(self, key: &[u8], direction: Direction) -> Self {
+        match direction {
+            Direction::Forward => self.from([key, &[0]].concat()),
+            Direction::Backward => self.before(key.to_vec()),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.start >= self.end
+    }
+
+    fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
+        (Bound::Included(&self.start), Bound::Excluded(&self.end))
+    }
+}
+
+/// Named for what the caller does next.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing changed. Try again later.
+    #[error("the index is unavailable: {0}")]
+    Unavailable(String),
+    /// Nothing changed. Free some space.
+    #[error("the index's disk is full")]
+    Full,
+    /// The write may have been applied. Neither clean up after it nor repeat it blindly.
+    #[error("the index did not confirm the write: {0}")]
+    Unknown(String),
+    /// An operator must act.
+    #[error("{0}")]
+    Damaged(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        if crate::disk::is_full(&error) { Self::Full } else { Self::Unavailable(error.to_string()) }
+    }
+}
+
+fn check_key_lengths(ops: &[Op]) {
+    for op in ops {
+        let (Op::Expect(key, _) | Op::Put(key, _) | Op::Delete(key) | Op::Add(Addition { key, .. })) = op;
+        assert!(key.len() <= MAX_KEY_BYTES, "the limits on names keep every key short");
+    }
+}

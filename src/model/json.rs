@@ -1,0 +1,65 @@
+//! Reading the JSON that clients send.
+
+use std::{collections::BTreeMap, fmt, marker::PhantomData};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, MapAccess, Visitor},
+};
+
+use super::Invalid;
+
+/// Parses one JSON object. An error names the field; `what` names the document.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T, Invalid> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        return Err(Invalid(format!("{what} is not UTF-8 text; save it as UTF-8")));
+    }
+    // serde would also fill a struct from an array, by position.
+    if !text.trim_start().starts_with('{') {
+        return Err(Invalid(format!("{what} must be a JSON object, which starts with {{")));
+    }
+    let mut deserializer = serde_json::Deserializer::from_str(&text);
+    let parsed = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| error.to_string());
+    let whole = parsed.and_then(|value| deserializer.end().map(|()| value).map_err(|error| error.to_string()));
+    whole.map_err(|cause| Invalid(format!("{what} is not valid: {}", &cause[..cause.floor_char_boundary(1000)])))
+}
+
+/// Tells `null`, which clears a field, from an absent key, which leaves it alone.
+pub fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(input).map(Some)
+}
+
+/// A map that refuses a repeated key, where serde would keep the last one in silence.
+pub fn unique_keys<'de, K, V, D>(input: D) -> Result<BTreeMap<K, V>, D::Error>
+where
+    K: Deserialize<'de> + Ord + fmt::Display,
+    V: Deserialize<'de>,
+    D: Deserializer<'de>,
+{
+    struct Unique<K, V>(PhantomData<(K, V)>);
+
+    impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Visitor<'de> for Unique<K, V> {
+        type Value = BTreeMap<K, V>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+            let mut map = BTreeMap::new();
+            while let Some((key, value)) = entries.next_entry()? {
+                if map.contains_key(&key) {
+                    return Err(de::Error::custom(format!("the key {key} appears twice")));
+                }
+                if map.len() == super::limits::FILES {
+                    return Err(de::Error::custom(format!("more than {} keys", map.len())));
+                }
+                map.insert(key, value);
+            }
+            Ok(map)
+        }
+    }
+
+    input.deserialize_map(Unique(PhantomData))
+}

@@ -1,0 +1,33 @@
+//! Every limit that a client can meet.
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+pub const COLLECTION_NAME_BYTES: usize = 64;
+/// Batch ids, counter rows and columns, attribute names.
+pub const ID_BYTES: usize = 200;
+pub const FILE_NAME_BYTES: usize = 1024;
+
+/// Files in a batch, an upload or a multiget.
+pub const FILES: usize = 100_000;
+pub const DEFAULT_UPLOAD_BYTES: u64 = 256 << 30;
+
+pub const BATCH_ATTRIBUTE_BYTES: usize = 64 * KIB;
+pub const FILE_ATTRIBUTE_BYTES: usize = 8 * KIB;
+pub const ALL_FILE_ATTRIBUTE_BYTES: usize = 64 * MIB;
+pub const ATTRIBUTE_DEPTH: usize = 16;
+
+/// A change document or a multiget request.
+pub const DOCUMENT_BYTES: usize = 32 * MIB;
+/// Any other JSON body.
+pub const SMALL_DOCUMENT_BYTES: usize = 64 * KIB;
+/// A multipart preamble, or the headers of one part.
+pub const PART_HEADER_BYTES: usize = 64 * KIB;
+
+pub const PAGE_ITEMS: usize = 1000;
+pub const DEFAULT_PAGE_ITEMS: usize = 100;
+/// Rows that one page of a search may examine before it returns a cursor.
+pub const PAGE_ROWS: usize = 10_000;
+pub const AGGREGATE_PAGE_ROWS: usize = 100_000;
+pub const CONDITIONS: usize = 32;
+pub const COUNTER_COLUMNS: usize = 100;

@@ -1,0 +1,64 @@
+//! The words of the archive as types. Each is checked once, at the edge, so inner code cannot hold a bad one.
+
+mod attributes;
+mod change;
+mod digest;
+mod file;
+mod filter;
+mod id;
+pub mod json;
+pub mod limits;
+mod names;
+mod policy;
+mod time;
+
+pub use attributes::{Attributes, Columns};
+pub use change::{Change, FileChange};
+pub use digest::Digest;
+pub use file::{Blob, FileEntry, Location};
+pub use filter::Condition;
+pub use id::{PackId, RandomId, StoreId};
+pub use names::{BatchId, CollectionName, ColumnName, CounterRow, FileName};
+pub use policy::{Charset, Policy, PolicyChange, Retention};
+pub use time::{Clock, Time};
+
+/// 1, 2, 3… per batch. A number is never used twice, even after a delete.
+pub type Version = u64;
+
+/// The store format that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Input that breaks a rule. The text names the value and the right form.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Users' text inside a message: quoted, escaped and cut short.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Serialises a wrapper as its text in JSON, and as the value inside it in rows.
+macro_rules! text_in_json {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+                if output.is_human_readable() { output.collect_str(self) } else { self.0.serialize(output) }
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                if input.is_human_readable() {
+                    String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+                } else {
+                    serde::Deserialize::deserialize(input).map(Self)
+                }
+            }
+        }
+    };
+}
+use text_in_json;

@@ -1,0 +1,195 @@
+//! A pack being written. Blobs are hashed as they arrive, while the buffer before them goes to the disk.
+
+use std::{collections::HashMap, mem, os::unix::fs::FileExt, sync::Arc};
+
+use tokio::task::JoinHandle;
+
+use super::{
+    FileSlice, Result, Spool, SpoolFile, Trailer,
+    format::{CHUNK_BYTES, mask, stored_bytes},
+};
+use crate::{
+    disk::{blocking, joined},
+    model::{Blob, Digest},
+};
+
+const BUFFER_BYTES: usize = 1 << 20;
+
+pub struct Draft {
+    spool: Spool,
+    /// Made by the first flush.
+    file: Option<Arc<SpoolFile>>,
+    flushing: Option<JoinHandle<Result<Flushed>>>,
+    buffer: Vec<u8>,
+    /// Where the buffer goes in the file.
+    buffer_offset: u64,
+    open_blob: OpenBlob,
+    offsets: HashMap<Digest, u64>,
+    blob_bytes: u64,
+}
+
+/// The file, and the buffer to use again.
+type Flushed = (Arc<SpoolFile>, Vec<u8>);
+
+#[derive(Default)]
+struct OpenBlob {
+    size: u64,
+    blake3: blake3::Hasher,
+    crc32: crc32fast::Hasher,
+    /// The CRC-32 of everything up to the end of each full chunk.
+    chunk_crcs: Vec<u32>,
+}
+
+impl OpenBlob {
+    fn update(&mut self, mut bytes: &[u8]) {
+        self.blake3.update(bytes);
+        while !bytes.is_empty() {
+            let (chunk, rest) = bytes.split_at(bytes.len().min((CHUNK_BYTES - self.size % CHUNK_BYTES) as usize));
+            self.crc32.update(chunk);
+            self.size += chunk.len() as u64;
+            if self.size.is_multiple_of(CHUNK_BYTES) {
+                self.chunk_crcs.push(self.crc32.clone().finalize());
+            }
+            bytes = rest;
+        }
+    }
+}
+
+impl Draft {
+    pub fn new(spool: Spool) -> Self {
+        let (buffer, open_blob, offsets) = Default::default();
+        Self { spool, file: None, flushing: None, buffer, buffer_offset: 0, open_blob, offsets, blob_bytes: 0 }
+    }
+
+    /// Adds to the open blob.
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        for piece in bytes.chunks(BUFFER_BYTES) {
+            self.open_blob.update(piece);
+            if self.buffer.len() + piece.len() > BUFFER_BYTES {
+                self.start_flush().await?;
+            }
+            self.buffer.extend_from_slice(piece);
+        }
+        Ok(())
+    }
+
+    /// Ends the open blob. One that the pack already has is taken back out.
+    pub fn end_blob(&mut self) -> Blob {
+        let OpenBlob { size, blake3, crc32, mut chunk_crcs } = mem::take(&mut self.open_blob);
+        let blob = Blob { size, blake3: blake3.finalize().into(), crc32: crc32.finalize() };
+        let offset = self.length() - size;
+        if size == 0 || self.offsets.contains_key(&blob.blake3) {
+            self.buffer.truncate(offset.saturating_sub(self.buffer_offset) as usize);
+            self.buffer_offset = self.buffer_offset.min(offset);
+            return blob;
+        }
+        if size > CHUNK_BYTES {
+            chunk_crcs.resize(size.div_ceil(CHUNK_BYTES) as usize, blob.crc32);
+            self.buffer.extend(chunk_crcs.into_iter().flat_map(|crc32| mask(&blob, crc32).to_le_bytes()));
+        }
+        self.offsets.insert(blob.blake3, offset);
+        self.blob_bytes += size;
+        blob
+    }
+
+    /// `None` for an empty blob, and for one that is not here.
+    pub fn offset(&self, blob: &Blob) -> Option<u64> {
+        self.offsets.get(&blob.blake3).copied()
+    }
+
+    /// The size of its blobs, each counted once.
+    pub fn blob_bytes(&self) -> u64 {
+        self.blob_bytes
+    }
+
+    /// How many separate reads these blobs would take, in this order.
+    pub fn runs(&self, blobs: &[Blob]) -> usize {
+        let follows =
+            |pair: &[Blob]| self.offset(&pair[0]).map(|at| at + stored_bytes(&pair[0])) == self.offset(&pair[1]);
+        1 + blobs.windows(2).filter(|pair| !follows(pair)).count()
+    }
+
+    /// A finished blob, for blocking reads.
+    pub async fn read(&mut self, blob: &Blob) -> Result<FileSlice> {
+        let offset = self.offset(blob).unwrap_or(0);
+        Ok(FileSlice::new(self.flush().await?, offset..offset + blob.size))
+    }
+
+    /// A new draft with only these blobs, which are distinct and not empty, in this order.
+    pub async fn select(&mut self, blobs: &[Blob]) -> Result<Self> {
+        let (source, mut selection) = (self.flush().await?, Self::new(self.spool.clone()));
+        let mut slices = Vec::new();
+        for blob in blobs {
+            let offset = self.offset(blob).expect("the caller selects from this draft");
+            slices.push(FileSlice::new(source.clone(), offset..offset + stored_bytes(blob)));
+            selection.offsets.insert(blob.blake3, selection.buffer_offset);
+            selection.buffer_offset += stored_bytes(blob);
+            selection.blob_bytes += blob.size;
+        }
+        let (spool, length) = (self.spool.clone(), selection.buffer_offset);
+        let copy = move || {
+            spool.check_room(length)?;
+            let mut output = std::io::BufWriter::with_capacity(BUFFER_BYTES, spool.create()?);
+            for mut slice in slices {
+                std::io::copy(&mut slice, &mut output)?;
+            }
+            Result::Ok(output.into_inner().map_err(|error| error.into_error())?)
+        };
+        selection.file = Some(Arc::new(blocking(copy).await?));
+        Ok(selection)
+    }
+
+    /// Ends the pack with its trailer, and syncs it.
+    pub async fn seal(&mut self, trailer: &Trailer) -> Result<Arc<SpoolFile>> {
+        trailer.append_to(&mut self.buffer);
+        let (length, write) = (self.length(), self.take_buffer().await?);
+        let seal = move || {
+            let (file, _) = write()?;
+            // A repeat that was taken back may have reached further.
+            file.as_file().set_len(length)?;
+            file.as_file().sync_data()?;
+            Result::Ok(file)
+        };
+        Ok(self.file.insert(blocking(seal).await?).clone())
+    }
+
+    fn length(&self) -> u64 {
+        self.buffer_offset + self.buffer.len() as u64
+    }
+
+    async fn flush(&mut self) -> Result<Arc<SpoolFile>> {
+        if !self.buffer.is_empty() || self.file.is_none() {
+            self.start_flush().await?;
+        }
+        self.finish_flush().await?;
+        Ok(self.file.clone().expect("a flush makes the file"))
+    }
+
+    async fn start_flush(&mut self) -> Result<()> {
+        self.flushing = Some(tokio::task::spawn_blocking(self.take_buffer().await?));
+        Ok(())
+    }
+
+    /// Returns the buffer that is free again.
+    async fn finish_flush(&mut self) -> Result<Vec<u8>> {
+        let Some(flushing) = self.flushing.take() else { return Ok(Vec::new()) };
+        let (file, buffer) = joined(flushing).await?;
+        self.file = Some(file);
+        Ok(buffer)
+    }
+
+    /// Swaps the buffer for an empty one, and returns the blocking call that writes it.
+    async fn take_buffer(&mut self) -> Result<impl FnOnce() -> Result<Flushed> + use<>> {
+        let spare = self.finish_flush().await?;
+        let (spool, file, offset) = (self.spool.clone(), self.file.clone(), self.buffer_offset);
+        self.buffer_offset = self.length();
+        let mut buffer = mem::replace(&mut self.buffer, spare);
+        Ok(move || {
+            spool.check_room(buffer.len() as u64)?;
+            let file = file.map_or_else(|| spool.create().map(Arc::new), Ok)?;
+            file.as_file().write_all_at(&buffer, offset)?;
+            buffer.clear();
+            Ok((file, buffer))
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! Storage in a folder of the local disk.
+
+use std::{
+    fs::{self, File},
+    io,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use parking_lot::Mutex;
+
+use super::{Error, ReadShape, Result, SpoolFile, Storage};
+use crate::disk::{self, blocking};
+
+const SHAPE: ReadShape = ReadShape { span_bytes: 512 << 10, gap_bytes: 32 << 10, spans_ahead: 1 };
+
+pub struct LocalStorage {
+    root: PathBuf,
+    /// Held while a folder is made, so that nobody relies on one that is visible but not yet durable.
+    folders: Arc<Mutex<()>>,
+}
+
+impl LocalStorage {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into(), folders: Arc::default() }
+    }
+
+    /// Runs `place`, which gives a file this path, and makes the result durable.
+    async fn add(&self, path: &str, place: impl FnOnce(&Path) -> io::Result<()> + Send + 'static) -> Result<()> {
+        let (path, folders) = (self.root.join(path), self.folders.clone());
+        let add = move || {
+            let folder = disk::parent(&path);
+            let making = folders.lock();
+            disk::create_directory(folder)?;
+            drop(making);
+            place(&path)?;
+            disk::sync_directory(folder)
+        };
+        Ok(blocking(add).await?)
+    }
+}
+
+#[async_trait]
+impl Storage for LocalStorage {
+    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()> {
+        self.add(path, move |path| fs::rename(file.path(), path)).await
+    }
+
+    async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        let (path, mut buffer) = (self.root.join(path), Buffer::new((range.end - range.start) as usize));
+        let cached = read_cached(&path, buffer.as_mut(), range.start).unwrap_or(0);
+        if cached == buffer.length {
+            return Ok(Bytes::from_owner(buffer));
+        }
+        blocking(move || {
+            let (rest, offset) = (&mut buffer.as_mut()[cached..], range.start + cached as u64);
+            let read = File::open(&path).and_then(|file| file.read_exact_at(rest, offset));
+            read.map(|()| Bytes::from_owner(buffer)).map_err(|error| read_error(&path, error))
+        })
+        .await
+    }
+
+    async fn size(&self, path: &str) -> Result<Option<u64>> {
+        Ok(disk::if_present(tokio::fs::metadata(self.root.join(path)).await)?.map(|metadata| metadata.len()))
+    }
+
+    async fn delete(&self, path: &str) -> Result<()> {
+        let path = self.root.join(path);
+        let delete = move || {
+            disk::if_present(fs::remove_file(&path))?;
+            disk::if_present(disk::sync_directory(disk::parent(&path))).map(drop)
+        };
+        Ok(blocking(delete).await?)
+    }
+
+    fn list(&self, folder: &str) -> BoxStream<'static, Result<String>> {
+        let pages = stream::try_unfold((self.root.clone(), vec![folder.to_owned()]), |(root, mut folders)| {
+            blocking(move || {
+                let Some(folder) = folders.pop() else { return Result::Ok(None) };
+                let mut files = Vec::new();
+                for entry in disk::if_present(fs::read_dir(root.join(&folder)))?.into_iter().flatten() {
+                    let entry = entry?;
+                    let path = format!("{folder}/{}", entry.file_name().to_string_lossy());
+                    if entry.file_type()?.is_dir() { folders.push(path) } else { files.push(Ok(path)) }
+                }
+                Ok(Some((stream::iter(files), (root, folders))))
+            })
+        });
+        pages.try_flatten().boxed()
+    }
+
+    fn read_shape(&self) -> ReadShape {
+        SHAPE
+    }
+
+    fn location(&self, path: &str) -> String {
+        self.root.join(path).display().to_string()
+    }
+}
+
+fn read_error(path: &Path, error: io::Error) -> Error {
+    let path = path.display();
+    match error.kind() {
+        io::ErrorKind::NotFound => Error::Unreadable(format!("{path} is missing")),
+        io::ErrorKind::UnexpectedEof => Error::Unreadable(format!("{path} is cut short")),
+        _ if rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO) => {
+            Error::Unreadable(format!("{path} cannot be read: {error}"))
+        }
+        _ => error.into(),
+    }
+}
+
+/// Reads as much as the page cache holds. It never waits for the disk, so it needs no trip to a blocking thread.
+#[cfg(target_os = "linux")]
+fn read_cached(path: &Path, buffer: &mut [u8], offset: u64) -> rustix::io::Result<usize> {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+    let file = rustix::fs::openat2(CWD, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::CACHED)?;
+    rustix::io::preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, rustix::io::ReadWriteFlags::NOWAIT)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_cached(_: &Path, _: &mut [u8], _: u64) -> rustix::io::Result<usize> {
+    Ok(0)
+}
+
+/// Buffers of about a span are used again, which spares clearing each one.
+static SPARE_BUFFERS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+const MAX_SPARE_BUFFERS: usize = 64;
+const SPAN_BYTES: usize = SHAPE.span_bytes as usize;
+
+struct Buffer {
+    bytes: Vec<u8>,
+    length: usize,
+}
+
+impl Buffer {
+    fn new(length: usize) -> Self {
+        let bytes = match (SPAN_BYTES / 4..=SPAN_BYTES).contains(&length) {
+            true => SPARE_BUFFERS.lock().pop().unwrap_or_else(|| vec![0; SPAN_BYTES]),
+            false => vec![0; length],
+        };
+        Self { bytes, length }
+    }
+
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.length]
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.bytes.len() == SPAN_BYTES
+            && let mut spare = SPARE_BUFFERS.lock()
+            && spare.len() < MAX_SPARE_BUFFERS
+        {
+            spare.push(std::mem::take(&mut self.bytes));
+        }
+    }
+}

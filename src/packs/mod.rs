@@ -1,0 +1,76 @@
+//! Packs: immutable files of blobs, each written by one upload and owned by one batch.
+
+mod content;
+mod draft;
+mod format;
+mod local;
+mod reader;
+mod spool;
+mod storage;
+
+use std::{io, sync::Arc};
+
+use futures_util::{Stream, TryStreamExt};
+
+pub use content::{Content, ContentBuilder};
+pub use draft::Draft;
+pub use format::{Stamp, Trailer, TrailerFile};
+pub use local::LocalStorage;
+pub use spool::{FileSlice, Spool, SpoolFile};
+pub use storage::{ReadShape, Storage};
+
+use crate::model::{Location, PackId};
+
+/// The packs under `packs/` of a data directory, a bucket or a snapshot.
+#[derive(Clone)]
+pub struct Packs {
+    pub storage: Arc<dyn Storage>,
+}
+
+impl Packs {
+    /// 256 folders keep each one small.
+    pub fn path(pack: PackId) -> String {
+        format!("packs/{:02x}/{pack}.pack", pack.0[0])
+    }
+
+    pub async fn publish(&self, pack: PackId, sealed: Arc<SpoolFile>) -> Result<()> {
+        self.storage.publish(&Self::path(pack), sealed).await
+    }
+
+    pub async fn delete(&self, pack: PackId) -> Result<()> {
+        self.storage.delete(&Self::path(pack)).await
+    }
+
+    /// Every pack that is there, in no order.
+    pub fn list(&self) -> impl Stream<Item = Result<PackId>> + use<> {
+        self.storage.list("packs").try_filter_map(|path| {
+            let name = path.rsplit('/').next().and_then(|name| name.strip_suffix(".pack"));
+            std::future::ready(Ok(name.and_then(|name| name.parse().ok())))
+        })
+    }
+}
+
+/// Named for what the caller does next.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Try again later.
+    #[error("the pack store is unavailable: {0}")]
+    Unavailable(String),
+    /// Free some space.
+    #[error("the disk is full")]
+    Full,
+    /// A file is missing, cut short, on a bad sector or not in our format. Restore it.
+    #[error("{0}")]
+    Unreadable(String),
+    /// This blob cannot be read as it was written. Upload it again.
+    #[error("the blob at byte {} of pack {} {cause}", location.offset, location.pack)]
+    Damaged { location: Location, cause: String },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        if crate::disk::is_full(&error) { Self::Full } else { Self::Unavailable(error.to_string()) }
+    }
+}

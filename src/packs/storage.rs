@@ -1,0 +1,51 @@
+//! Where packs and snapshots are kept: immutable files under relative paths.
+
+use std::{ops::Range, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+use super::{Result, SpoolFile};
+
+/// A file appears whole or not at all, and is durable once the call that made it returns.
+#[async_trait]
+pub trait Storage: Send + Sync {
+    /// Stores a spool file that has been synced. The file can still be read afterwards.
+    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()>;
+
+    /// Exactly these bytes. A file that is missing or too short is `Unreadable`.
+    async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes>;
+
+    async fn size(&self, path: &str) -> Result<Option<u64>>;
+
+    /// Succeeds for a missing file too.
+    async fn delete(&self, path: &str) -> Result<()>;
+
+    /// The paths of all files at any depth below a folder, in no order.
+    fn list(&self, folder: &str) -> BoxStream<'static, Result<String>>;
+
+    fn read_shape(&self) -> ReadShape;
+
+    /// A path as an operator would write it.
+    fn location(&self, path: &str) -> String;
+
+    /// The whole of a small file, if it is there.
+    async fn read_all(&self, path: &str) -> Result<Option<Bytes>> {
+        match self.size(path).await? {
+            Some(size) => self.read(path, 0..size).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+/// The reads that suit a storage.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadShape {
+    /// About how much to read at once. A multiple of the checksummed chunk.
+    pub span_bytes: u64,
+    /// Reading over a gap of this size is cheaper than a second read.
+    pub gap_bytes: u64,
+    /// How many spans one download may have on the way.
+    pub spans_ahead: usize,
+}
