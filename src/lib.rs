@@ -8,3 +8,5 @@ pub mod index;
 pub mod media;
 pub mod model;
 pub mod packs;
+pub mod throttle;
+pub mod vault;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::{
-    model::{Digest, FileEntry},
+    model::{Digest, File},
     packs::{Content, ContentBuilder},
 };
 
@@ -41,7 +41,7 @@ impl Format {
 }
 
 /// A file, and its path in the archive.
-pub type Entry<'a> = (Cow<'a, str>, &'a FileEntry);
+pub type Entry<'a> = (Cow<'a, str>, &'a File);
 
 #[derive(Clone)]
 pub struct Bundle {

@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 
 use super::Entry;
 use crate::{
-    model::{FileEntry, Time},
+    model::{File, Time},
     packs::ContentBuilder,
 };
 
@@ -53,7 +53,7 @@ pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut Conte
 }
 
 /// What a local header and a directory record have in common.
-fn shared_fields(output: &mut Vec<u8>, file: &FileEntry, needs_zip64: bool, size: u64, lengths: [usize; 2]) {
+fn shared_fields(output: &mut Vec<u8>, file: &File, needs_zip64: bool, size: u64, lengths: [usize; 2]) {
     output.put_u16_le(if needs_zip64 { ZIP64_VERSION } else { PLAIN_VERSION });
     output.put_u16_le(UTF8_NAMES);
     output.put_u16_le(0); // stored

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Attributes, Digest, FileName, Time, Version, json};
+use super::{Attributes, Digest, FileName, Time, UploadId, Version, json};
 
 /// Applied as one version, in this order: restore, remove, rename, files, attributes. Every key is optional.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -42,6 +42,10 @@ pub struct Change {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct FileChange {
+    /// Takes the file's bytes from this finished resumable upload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub upload: Option<UploadId>,
     #[serde(skip_serializing_if = "Attributes::is_empty")]
     pub attributes: Attributes,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -18,18 +18,43 @@ pub struct Location {
     pub offset: u64,
 }
 
-/// A file as one version left it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileEntry {
-    pub name: FileName,
-    /// The version that last changed the file.
-    pub version: Version,
+/// What a picture or a video says about itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Media {
+    /// Width and height as shown, after any rotation.
+    pub dimensions: Option<(u32, u32)>,
+    pub pages: Option<u32>,
+    /// RFC 3339, without an offset where the camera recorded none.
+    pub captured_at: Option<String>,
+    pub duration_millis: Option<u64>,
+}
+
+/// The value of a file row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
     pub blob: Blob,
     /// `None` for an empty file.
     pub location: Option<Location>,
     pub content_type: String,
     pub modified_at: Time,
     pub attributes: Attributes,
+    pub media: Option<Media>,
     /// Stays the same through overwrites, renames and restores, so a purge finds the file under its old names.
     pub lineage: u64,
+}
+
+impl File {
+    /// Whether a client could tell the two apart.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        (self.blob, self.modified_at, &self.attributes) == (other.blob, other.modified_at, &other.attributes)
+    }
+}
+
+/// A file as one version left it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileEntry {
+    pub name: FileName,
+    /// The version that last changed the file.
+    pub version: Version,
+    pub file: File,
 }

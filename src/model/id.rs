@@ -12,6 +12,8 @@ use super::{Invalid, quoted};
 pub struct RandomId(pub [u8; 16]);
 
 pub type PackId = RandomId;
+/// Names a resumable upload.
+pub type UploadId = RandomId;
 /// Ties an index to its packs.
 pub type StoreId = RandomId;
 

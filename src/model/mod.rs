@@ -1,5 +1,6 @@
 //! The words of the archive as types. Each is checked once, at the edge, so inner code cannot hold a bad one.
 
+mod actor;
 mod attributes;
 mod change;
 mod digest;
@@ -10,16 +11,19 @@ pub mod json;
 pub mod limits;
 mod names;
 mod policy;
+mod precondition;
 mod time;
 
+pub use actor::Actor;
 pub use attributes::{Attributes, Columns};
 pub use change::{Change, FileChange};
 pub use digest::Digest;
-pub use file::{Blob, FileEntry, Location};
+pub use file::{Blob, File, FileEntry, Location, Media};
 pub use filter::Condition;
-pub use id::{PackId, RandomId, StoreId};
-pub use names::{BatchId, CollectionName, ColumnName, CounterRow, FileName};
+pub use id::{PackId, RandomId, StoreId, UploadId};
+pub use names::{BatchId, CollectionName, ColumnName, CounterRow, FileName, SnapshotName, TokenName};
 pub use policy::{Charset, Policy, PolicyChange, Retention};
+pub use precondition::{Precondition, Tags};
 pub use time::{Clock, Time};
 
 /// 1, 2, 3… per batch. A number is never used twice, even after a delete.

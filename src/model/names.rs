@@ -61,6 +61,14 @@ name!(
     CollectionName, "collection name", "claims", identifier
 );
 name!(
+    /// Named by the rules of a collection.
+    TokenName, "token name", "claims-system", identifier
+);
+name!(
+    /// Named by the rules of a collection.
+    SnapshotName, "snapshot name", "nightly-2026-03-01", identifier
+);
+name!(
     /// 1 to 200 bytes of Unicode without control characters, and not `.` or `..`.
     BatchId, "batch id", "CL-2026-0042", path_segment
 );

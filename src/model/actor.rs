@@ -1,0 +1,25 @@
+//! Who did something.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Actor {
+    /// The token's name.
+    #[serde(rename = "actor")]
+    #[schema(example = "claims-system")]
+    pub name: String,
+    /// The request's `On-Behalf-Of` header.
+    pub on_behalf_of: Option<String>,
+}
+
+impl Actor {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), on_behalf_of: None }
+    }
+
+    /// The server acting by itself. No token can have this name.
+    pub fn server() -> Self {
+        Self::named("(server)")
+    }
+}
