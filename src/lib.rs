@@ -2,9 +2,14 @@
 //!
 //! `docs/architecture.md` describes the layers. Each uses only those below it.
 
+pub mod access;
+pub mod backend;
 pub mod bundle;
+pub mod cli;
 pub mod disk;
+pub mod http;
 pub mod index;
+pub mod intake;
 pub mod media;
 pub mod model;
 pub mod packs;

@@ -16,6 +16,7 @@ pub struct Change {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u64>)]
     pub restore: Option<Version>,
+    #[serde(deserialize_with = "json::bounded")]
     pub remove: Vec<FileName>,
     /// Old name to new name. All happen at once, so a swap works.
     #[serde(deserialize_with = "json::unique_keys")]

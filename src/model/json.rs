@@ -30,6 +30,32 @@ pub fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Res
     Option::deserialize(input).map(Some)
 }
 
+/// A list that is refused as soon as it is longer than any batch.
+pub fn bounded<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+    struct Bounded<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Bounded<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a list")
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+            let mut list = Vec::new();
+            while let Some(item) = items.next_element()? {
+                if list.len() == super::limits::FILES {
+                    return Err(de::Error::custom(format!("more than {} items", list.len())));
+                }
+                list.push(item);
+            }
+            Ok(list)
+        }
+    }
+
+    input.deserialize_seq(Bounded(PhantomData))
+}
+
 /// A map that refuses a repeated key, where serde would keep the last one in silence.
 pub fn unique_keys<'de, K, V, D>(input: D) -> Result<BTreeMap<K, V>, D::Error>
 where

@@ -7,10 +7,17 @@ pub const COLLECTION_NAME_BYTES: usize = 64;
 /// Batch ids, counter rows and columns, attribute names.
 pub const ID_BYTES: usize = 200;
 pub const FILE_NAME_BYTES: usize = 1024;
+/// `On-Behalf-Of` and `Idempotency-Key`.
+pub const HEADER_TEXT_BYTES: usize = 255;
 
 /// Files in a batch, an upload or a multiget.
 pub const FILES: usize = 100_000;
 pub const DEFAULT_UPLOAD_BYTES: u64 = 256 << 30;
+/// An archive is refused once it has unpacked to more than both of these: this size, and this many times its own.
+pub const UNPACKED_FREE_BYTES: u64 = 1 << 30;
+pub const UNPACKED_RATIO: u64 = 200;
+/// An archive's entries of all kinds: a file can come with a folder and with a Mac's shadow of each.
+pub const ARCHIVE_ENTRIES: u64 = 4 * FILES as u64;
 
 pub const BATCH_ATTRIBUTE_BYTES: usize = 64 * KIB;
 pub const FILE_ATTRIBUTE_BYTES: usize = 8 * KIB;

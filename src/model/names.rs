@@ -122,6 +122,17 @@ fn relative_path(text: &str) -> Result<String, String> {
     Ok(path)
 }
 
+impl BatchId {
+    /// One part of a path on any system. Percent-decoding it gives the id back.
+    pub fn folder_name(&self) -> String {
+        let escape = |letter: char| match letter {
+            '%' | '/' | '\\' | ':' | '*' | '?' | '"' | '<' | '>' | '|' | '@' => format!("%{:02X}", letter as u8),
+            _ => letter.into(),
+        };
+        self.0.chars().map(escape).collect()
+    }
+}
+
 impl FileName {
     /// The part after the last slash.
     pub fn base(&self) -> &str {

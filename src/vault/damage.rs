@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use super::{Action, Address, Error, Reading, Result, Vault, keys::Global, rows::PackRow, turns::Retries};
+use super::{Action, Address, Error, Reading, Refusal, Result, Vault, keys::Global, rows::PackRow, turns::Retries};
 use crate::{
     model::{Actor, Blob, FileEntry, FileName, Location, PackId, limits},
     packs::{self, Draft},
@@ -26,7 +26,7 @@ impl Vault {
                 Ok(false) => packs::Error::Unavailable("the batch was changed during this download".into()).into(),
                 _ => {
                     let (name, batch) = (&entry.name, &batch.batch);
-                    packs::Error::Unreadable(format!("the file {name} of {batch} is damaged; upload it again")).into()
+                    Refusal::Damaged.because(format!("the file {name} of {batch} is damaged; upload it again"))
                 }
             };
         }

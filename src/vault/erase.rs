@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Action, Address, Error, Missing, Origin, Refusal, Result, Summary, Vault, VersionRow,
+    Action, Address, Batch, Committed, Error, Missing, Origin, Refusal, Result, Summary, Vault, VersionRow,
     commit::{check_batch_tag, check_tag},
     head::Head,
     keys::Kind,
@@ -90,13 +90,13 @@ impl Vault {
         address: &Address,
         name: &FileName,
         precondition: &Precondition,
-    ) -> Result<()> {
+    ) -> Result<Committed> {
         let mut race = self.turns.race(address).await;
         loop {
             let receipt =
                 self.receipt(origin, &address.collection, &("purge", &address.batch, name, precondition)).await?;
-            if receipt.earlier_answer()?.is_some() {
-                return Ok(());
+            if let Some(answer) = receipt.earlier_answer()? {
+                return self.repeat(&address.collection, Vec::new(), answer).await;
             }
             let mut mutation = self.begin(address).await?;
             mutation.before.check_visible(address, mutation.now)?;
@@ -112,9 +112,10 @@ impl Vault {
                 mutation.add_version(&origin.actor, Summary { purged: Some(name.clone()), ..Summary::default() });
                 let names: BTreeSet<&FileName> = spans.iter().map(|span| &span.name).collect();
                 mutation.record(&mutation.event(Action::Purge, &origin.actor).naming(names));
-                mutation.ops.extend(receipt.record(Answer::Done));
+                let batch = Batch::current(address, &mutation.head);
+                mutation.ops.extend(receipt.record(Answer::version(&batch, 0, true)));
                 if self.apply(mutation).await? {
-                    return Ok(());
+                    return Ok(Committed { batch, files: Vec::new(), changed: true });
                 }
             }
             race.lost().await?;

@@ -34,7 +34,7 @@ pub enum Refusal {
     NoCollection,
     NoBatch,
     NoVersion,
-    NoFile,
+    NoSnapshot,
     NoUpload,
     /// Pruned or erased.
     Gone,
@@ -48,6 +48,8 @@ pub enum Refusal {
     QuotaExceeded,
     /// An idempotency key that belongs to another request.
     KeyReused,
+    /// Its stored bytes no longer read back. Upload it again.
+    Damaged,
     /// Too many others want the same thing. Try again.
     Busy,
 }

@@ -38,7 +38,7 @@ pub use read::{At, Files, HistoryItem, Query, Reading, Selection, VersionFilter}
 pub use receipts::Origin;
 pub use rows::{Summary, VersionRow};
 pub use search::{BatchFilter, FileFilter, FoundFile, Group, GroupBy, Order};
-pub use staging::Staging;
+pub use staging::{Staging, check_upload_size};
 pub use sweep::{Sweep, SweepReport};
 pub use totals::Totals;
 pub use uploads::Upload;

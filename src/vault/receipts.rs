@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Refusal, Result, Totals, Vault,
+    Batch, Refusal, Result, Totals, Vault,
     collections::CollectionRow,
     keys::{Global, Kind, Path},
     rows::{Stored, mark, put},
@@ -52,6 +52,13 @@ pub enum Answer {
     },
     /// The sums are in rows under the receipt's key.
     Counted,
+}
+
+impl Answer {
+    pub fn version(batch: &Batch, files: usize, changed: bool) -> Self {
+        let Batch { version, created_at, retention, .. } = *batch;
+        Self::Version { batch: batch.batch.clone(), version, changed, created_at, retention, files: files as u64 }
+    }
 }
 
 /// The place of a request's receipt. It is empty where the request has no key.

@@ -138,7 +138,8 @@ impl Vault {
             let receipt = self.receipt(origin, &write.collection, request).await?;
             if let Some(answer) = receipt.earlier_answer()? {
                 self.release(commit.pack.take()).await;
-                return self.repeat(commit, answer).await;
+                let names = write.named(&commit.staging).into_iter().cloned().collect();
+                return self.repeat(&write.collection, names, answer).await;
             }
             if commit.attached.is_none() {
                 commit.attached = Some(self.attach_uploads(origin, write, &mut commit.staging).await?);
@@ -227,10 +228,7 @@ impl Vault {
         let files: Vec<FileEntry> = named.iter().filter_map(|name| files.remove(name)).collect();
         let batch = Batch::current(address, &mutation.head);
 
-        let Batch { created_at, retention, .. } = batch;
-        let (id, count) = (address.batch.clone(), files.len() as u64);
-        let mut extras =
-            receipt.record(Answer::Version { batch: id, version, changed, created_at, retention, files: count });
+        let mut extras = receipt.record(Answer::version(&batch, files.len(), changed));
         for upload in commit.attached.iter().flatten() {
             extras.extend(upload.consumption(self.now()));
             mutation.released_bytes += upload.length();
@@ -250,14 +248,18 @@ impl Vault {
     }
 
     /// The first answer again. The request is the same, so it names the same files.
-    async fn repeat(&self, commit: &Commit<'_>, answer: Answer) -> Result<Committed> {
+    pub(super) async fn repeat(
+        &self,
+        collection: &CollectionName,
+        names: Vec<FileName>,
+        answer: Answer,
+    ) -> Result<Committed> {
         let erased = || Refusal::Gone.because("this write was applied, and what it stored has since been erased");
         let Answer::Version { batch, version, changed, created_at, retention, files } = answer else {
             return Err(erased());
         };
-        let names = commit.write.named(&commit.staging).into_iter().cloned().collect();
         let query = Query { batch, at: At::Version(version), files: Selection::Named(names) };
-        match self.resolve(&commit.write.collection, &[query]).await?.readings.remove(0) {
+        match self.resolve(collection, &[query]).await?.readings.remove(0) {
             Ok(reading) if reading.files.entries.len() as u64 == files => {
                 let batch = Batch { created_at, retention, ..reading.batch };
                 Ok(Committed { batch, files: reading.files.entries.clone(), changed })

@@ -65,10 +65,14 @@ pub enum Selection {
 
 impl Selection {
     /// No names means all files.
-    pub fn of(mut names: Vec<FileName>) -> Self {
+    pub fn of(names: Vec<FileName>) -> Self {
+        if names.is_empty() { Self::All } else { Self::named(names) }
+    }
+
+    pub fn named(mut names: Vec<FileName>) -> Self {
         names.sort_unstable();
         names.dedup();
-        if names.is_empty() { Self::All } else { Self::Named(names) }
+        Self::Named(names)
     }
 }
 
@@ -90,6 +94,7 @@ pub struct Reading {
     pub missing: Vec<Missing>,
     /// Where the next page starts.
     pub(super) more_after: Option<FileName>,
+    pub is_current: bool,
     /// Whether the id has ever stood for other content.
     pub has_other_versions: bool,
     _turn: Arc<Turn>,
@@ -201,6 +206,8 @@ impl Vault {
     }
 
     async fn try_resolve(&self, collection: &CollectionName, queries: &[Query]) -> Result<Option<Resolved>> {
+        let named = |query: &Query| if let Selection::Named(names) = &query.files { names.len() as u64 } else { 0 };
+        check_file_count(queries.iter().map(named).sum())?;
         let (mut lookups, audit_reads) = self.look_up_heads(collection, queries).await?;
         if lookups.len() > 1 {
             check_file_count(lookups.iter().flatten().map(Lookup::file_count).sum())?;
@@ -255,8 +262,16 @@ impl Vault {
             let asked = if let Selection::Named(names) = &query.files { names.as_slice() } else { &[] };
             let absent = asked.iter().filter(|name| files.get(name).is_none());
             let missing = absent.map(|name| Missing::file(&address.batch, name)).collect();
-            let has_other_versions = head.version > 1;
-            readings.push(Ok(Reading { batch, files, missing, more_after, has_other_versions, _turn: turn.clone() }));
+            let (is_current, has_other_versions) = (version == head.version, head.version > 1);
+            readings.push(Ok(Reading {
+                batch,
+                files,
+                missing,
+                more_after,
+                is_current,
+                has_other_versions,
+                _turn: turn.clone(),
+            }));
         }
         Ok(Some(Resolved { readings, audit_reads }))
     }

@@ -1,5 +1,6 @@
 //! Scans over the current files of many batches.
 
+use unicode_normalization::UnicodeNormalization;
 use wildmatch::WildMatch;
 
 use super::{
@@ -7,7 +8,7 @@ use super::{
     walk::{Position, Step, Walk},
 };
 use crate::{
-    model::{Actor, BatchId, CollectionName, FileEntry, FileName, limits},
+    model::{Actor, BatchId, CollectionName, FileEntry, FileName, Invalid, limits},
     vault::{At, Page, Paging, Query, Reading, Result, Selection, Vault, cursor::cursor},
 };
 
@@ -24,6 +25,20 @@ pub struct FileFilter {
 }
 
 impl FileFilter {
+    pub fn new(
+        content_type: Option<String>,
+        name: Option<&str>,
+        min_size: Option<u64>,
+        max_size: Option<u64>,
+    ) -> std::result::Result<Self, Invalid> {
+        if name.is_some_and(|pattern| pattern.len() > limits::FILE_NAME_BYTES) {
+            return Err(Invalid(format!("a name pattern is at most {} bytes", limits::FILE_NAME_BYTES)));
+        }
+        let name = name.map(|pattern| WildMatch::new(&pattern.nfc().collect::<String>()));
+        let content_type = content_type.map(|start| start.trim_end_matches('*').to_ascii_lowercase());
+        Ok(Self { content_type, name, min_size, max_size })
+    }
+
     pub fn accepts(&self, name: &str, content_type: &str, size: u64) -> bool {
         self.content_type.as_ref().is_none_or(|start| content_type.starts_with(start))
             && (self.min_size.unwrap_or(0)..=self.max_size.unwrap_or(u64::MAX)).contains(&size)

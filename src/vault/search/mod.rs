@@ -5,6 +5,7 @@ mod files;
 mod walk;
 
 use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
 use utoipa::ToSchema;
 
 use self::walk::Position;
@@ -17,7 +18,7 @@ use super::{
     cursor::cursor,
     keys::{Kind, Path},
 };
-use crate::model::{Actor, Attributes, BatchId, CollectionName, ColumnName, Condition, Digest, Time, limits};
+use crate::model::{Actor, Attributes, BatchId, CollectionName, ColumnName, Condition, Digest, Invalid, Time, limits};
 
 #[derive(Clone, Debug, Default)]
 pub struct BatchFilter {
@@ -40,6 +41,17 @@ pub enum Order {
 }
 
 impl BatchFilter {
+    pub fn new(prefix: &str, conditions: Vec<Condition>) -> std::result::Result<Self, Invalid> {
+        if conditions.len() > limits::CONDITIONS {
+            return Err(Invalid(format!("a search may have at most {} conditions", limits::CONDITIONS)));
+        }
+        let prefix: String = prefix.nfc().collect();
+        if prefix.len() > limits::ID_BYTES || prefix.contains(char::is_control) {
+            return Err(Invalid(format!("a prefix is at most {} bytes, without control characters", limits::ID_BYTES)));
+        }
+        Ok(Self { prefix, conditions, ..Self::default() })
+    }
+
     pub fn covers(&self, batch: &BatchId, created_at: Time) -> bool {
         batch.as_str().starts_with(&self.prefix)
             && self.since.is_none_or(|since| since <= created_at)

@@ -1,0 +1,210 @@
+//! `batchvault serve`.
+
+use std::{fs, io::IsTerminal, num::NonZeroU64, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use axum::http::HeaderValue;
+use bytesize::ByteSize;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    access::{Access, new_secret},
+    backend::Backend,
+    disk,
+    http::{self, App, Options},
+    throttle::Throttle,
+    vault::{Settings, Sweep, Vault},
+};
+
+/// For the journal, sled, listeners and background work.
+const OWN_DESCRIPTORS: u64 = 128;
+const MAX_CONNECTIONS: u64 = 4096;
+/// Beyond one for each connection, which an archive that is being unpacked can hold.
+const SPARE_BLOCKING_THREADS: usize = 512;
+const BACKLOG: u32 = 4096;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    backend: Backend,
+    /// The address to listen on
+    #[arg(long, env = "BATCHVAULT_LISTEN", default_value = "127.0.0.1:8080", value_name = "HOST:PORT")]
+    listen: String,
+    /// How clients reach this server, for links [default: each request's Host]
+    #[arg(long, env = "BATCHVAULT_PUBLIC_URL", value_name = "URL", value_parser = base_url)]
+    public_url: Option<String>,
+    /// A web origin whose pages may call the API; repeat it for several
+    #[arg(long, env = "BATCHVAULT_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
+    cors_origin: Vec<HeaderValue>,
+    /// The largest upload, also after unpacking
+    #[arg(long, env = "BATCHVAULT_MAX_UPLOAD_BYTES", default_value = "256GiB", value_name = "SIZE")]
+    max_upload_bytes: ByteSize,
+    /// Drop a client that neither sends nor takes a byte for this long
+    #[arg(long, env = "BATCHVAULT_STALL_SECONDS", default_value_t = 60, value_name = "N", value_parser = seconds(1))]
+    stall_seconds: u64,
+    /// How long running requests get to finish at a shutdown
+    #[arg(long, env = "BATCHVAULT_SHUTDOWN_SECONDS", default_value_t = 30, value_name = "N", value_parser = seconds(0))]
+    shutdown_seconds: u64,
+    /// The pause between sweeps; 0 leaves sweeping to POST /v1/sweep
+    #[arg(long, env = "BATCHVAULT_SWEEP_SECONDS", default_value_t = 60, value_name = "N", value_parser = seconds(0))]
+    sweep_seconds: u64,
+    /// How fast a background sweep may copy packs; 0 for no limit
+    #[arg(long, env = "BATCHVAULT_SWEEP_BYTES_PER_SECOND", default_value = "64MiB", value_name = "SIZE")]
+    sweep_bytes_per_second: ByteSize,
+    /// How long a replaced pack stays for downloads that are still reading it
+    #[arg(long, env = "BATCHVAULT_GRACE_SECONDS", default_value_t = 3600, value_name = "N", value_parser = seconds(0))]
+    grace_seconds: u64,
+    /// How long erased rows may wait for the compaction that takes them off the disk
+    #[arg(long, env = "BATCHVAULT_COMPACT_SECONDS", default_value_t = 43_200, value_name = "N", value_parser = seconds(0))]
+    compact_seconds: u64,
+    /// How long a resumable upload lasts after its last bytes
+    #[arg(long, env = "BATCHVAULT_UPLOAD_SECONDS", default_value_t = 86_400, value_name = "N", value_parser = seconds(1))]
+    upload_seconds: u64,
+    /// The least level to log: error, warn, or info, which has a line per request
+    #[arg(long, env = "BATCHVAULT_LOG", default_value = "info", value_name = "LEVEL")]
+    log: tracing::Level,
+}
+
+fn seconds(least: u64) -> impl clap::builder::TypedValueParser<Value = u64> {
+    clap::value_parser!(u64).range(least..=365 * 24 * 3600)
+}
+
+fn base_url(text: &str) -> Result<String, &'static str> {
+    let is_web = text.starts_with("http://") || text.starts_with("https://");
+    is_web.then(|| text.trim_end_matches('/').into()).ok_or("write it as https://archive.example.com")
+}
+
+fn origin(text: &str) -> Result<HeaderValue, &'static str> {
+    let origin = base_url(text.trim()).ok().filter(|origin| origin.matches('/').count() == 2 && !origin.contains('*'));
+    origin
+        .and_then(|origin| origin.to_lowercase().try_into().ok())
+        .ok_or("write one origin, as https://app.example.com")
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<()> {
+        let logger = tracing_subscriber::fmt().with_max_level(self.log).with_writer(std::io::stderr);
+        logger.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+        let max_connections = connection_limit();
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.enable_all().max_blocking_threads(max_connections + SPARE_BLOCKING_THREADS).build()?;
+        let outcome = runtime.block_on(self.serve(max_connections));
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        outcome
+    }
+
+    async fn serve(self, max_connections: usize) -> anyhow::Result<()> {
+        let settings = Settings {
+            max_upload_bytes: self.max_upload_bytes.0.min(1 << 50),
+            grace: Duration::from_secs(self.grace_seconds),
+            compact_after: Duration::from_secs(self.compact_seconds),
+            upload_lifetime: Duration::from_secs(self.upload_seconds),
+            ..Settings::default()
+        };
+        let store = self.backend.open(settings).await?;
+        let served = self.serve_from(&store.vault, max_connections).await;
+        served.and(store.vault.close().await.map_err(Into::into))
+    }
+
+    async fn serve_from(self, vault: &Arc<Vault>, max_connections: usize) -> anyhow::Result<()> {
+        let mut access = Access::new(vault.clone());
+        let token = set_admin_token(&mut access, &self.backend).await?;
+        let listener = listen(&self.listen).await.with_context(|| format!("cannot listen on {}", self.listen))?;
+        let stop = stop_on_signal()?;
+        let url = format!("http://{}", listener.local_addr()?);
+        println!("batchvault is listening on {url}");
+        println!("The admin token is {}", token.place);
+        println!("Try: curl -H \"Authorization: Bearer {}\" {url}/v1/collections", token.in_shell);
+        println!("Browse at {url}/ and read the API at {url}/docs");
+
+        if self.sweep_seconds > 0 {
+            let sweep =
+                Sweep { throttle: Throttle::new(NonZeroU64::new(self.sweep_bytes_per_second.0)), ..Sweep::default() };
+            let sweeping = vault.clone().sweep_for_ever(sweep, Duration::from_secs(self.sweep_seconds));
+            tokio::spawn(stop.clone().run_until_cancelled_owned(sweeping));
+        }
+        let options = Options {
+            stall_timeout: Duration::from_secs(self.stall_seconds),
+            shutdown_timeout: Duration::from_secs(self.shutdown_seconds),
+            max_connections,
+            cors_origins: self.cors_origin,
+            public_url: self.public_url,
+        };
+        http::serve(App::new(vault.clone(), access, options), listener, stop).await;
+        Ok(())
+    }
+}
+
+/// Each connection can have a pack or a spool file open beside its socket.
+fn connection_limit() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let wanted = 2 * MAX_CONNECTIONS + OWN_DESCRIPTORS;
+    // Where this is refused, the present limit stands.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(2 * wanted)), maximum });
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(wanted);
+    (descriptors.saturating_sub(OWN_DESCRIPTORS) / 2).max(8) as usize
+}
+
+async fn listen(address: &str) -> anyhow::Result<TcpListener> {
+    let address = tokio::net::lookup_host(address).await?.next().context("it has no address")?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket.listen(BACKLOG)?)
+}
+
+fn stop_on_signal() -> anyhow::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            tracing::info!("stopping once running requests have finished");
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+/// Where to find the admin token, without showing it.
+struct TokenHint {
+    place: String,
+    in_shell: String,
+}
+
+async fn set_admin_token(access: &mut Access, backend: &Backend) -> anyhow::Result<TokenHint> {
+    const VARIABLE: &str = "BATCHVAULT_ADMIN_TOKEN";
+    let check = |text: &str, source: &str| {
+        let secret = text.trim_start_matches('\u{feff}').trim().to_owned();
+        ensure!(
+            !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic()),
+            "{source} must be one word of ASCII"
+        );
+        Ok(secret)
+    };
+    if let Some(text) = std::env::var_os(VARIABLE) {
+        access.set_admin(&check(&text.to_string_lossy(), VARIABLE)?, true).await?;
+        return Ok(TokenHint { place: format!("in {VARIABLE}"), in_shell: format!("${VARIABLE}") });
+    }
+    let path = std::path::absolute(backend.data_dir.join("admin.token"))?;
+    let secret =
+        match disk::if_present(fs::read_to_string(&path)).with_context(|| format!("cannot read {}", path.display()))? {
+            Some(text) => check(&text, &path.to_string_lossy())?,
+            None => {
+                let secret = new_secret(None);
+                disk::write_atomically(&path, format!("{secret}\n").as_bytes())?;
+                secret
+            }
+        };
+    access.set_admin(&secret, true).await?;
+    Ok(TokenHint { place: format!("in {}", path.display()), in_shell: format!("$(cat {})", shell_word(&path)) })
+}
+
+fn shell_word(path: &Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}

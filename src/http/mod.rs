@@ -1,0 +1,88 @@
+//! Routes, authentication, errors and the OpenAPI document. A handler parses, calls the vault and renders.
+
+mod body;
+mod caller;
+mod conditional;
+mod download;
+mod metrics;
+mod observe;
+mod openapi;
+mod params;
+mod problem;
+mod routes;
+mod server;
+pub mod urls;
+mod views;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    http::{HeaderValue, Method, StatusCode},
+    middleware,
+};
+use tokio_util::task::TaskTracker;
+use tower_http::{
+    catch_panic::CatchPanicLayer,
+    cors::{AllowHeaders, Any, CorsLayer},
+};
+
+use self::{metrics::Metrics, problem::Problem};
+pub use self::{openapi::document, server::serve};
+use crate::{access::Access, vault::Vault};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// A client that neither sends nor takes a byte for this long is dropped. A slow one never is.
+    pub stall_timeout: Duration,
+    /// How long running requests get to finish at a shutdown.
+    pub shutdown_timeout: Duration,
+    pub max_connections: usize,
+    /// The web origins whose pages may call the API.
+    pub cors_origins: Vec<HeaderValue>,
+    /// How clients reach this server, for links. By default it is taken from each request.
+    pub public_url: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (stall_timeout, shutdown_timeout) = (Duration::from_secs(60), Duration::from_secs(30));
+        Self { stall_timeout, shutdown_timeout, max_connections: 1024, cors_origins: Vec::new(), public_url: None }
+    }
+}
+
+/// What all requests share.
+pub struct App {
+    vault: Arc<Vault>,
+    access: Access,
+    options: Options,
+    metrics: Metrics,
+    /// Connections, and writes that outlive theirs.
+    tasks: TaskTracker,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+type Result<T> = std::result::Result<T, Problem>;
+
+impl App {
+    pub fn new(vault: Arc<Vault>, access: Access, options: Options) -> Arc<Self> {
+        Arc::new(Self { vault, access, options, metrics: Metrics::new(), tasks: TaskTracker::new() })
+    }
+}
+
+fn router(app: &Arc<App>) -> Router {
+    let mut router = Router::from(routes::all())
+        .merge(openapi::routes())
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "no_route", "there is no such route; /docs lists them"))
+        .method_not_allowed_fallback(async |method: Method| {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("this route takes no {method}"))
+        })
+        .layer(CatchPanicLayer::custom(|_| axum::response::IntoResponse::into_response(Problem::internal())));
+    if !app.options.cors_origins.is_empty() {
+        // Without credentials, so another origin's page needs a token of its own and never gets the cookie.
+        let cors = CorsLayer::new().allow_origin(app.options.cors_origins.clone()).allow_methods(Any);
+        let cors = cors.allow_headers(AllowHeaders::mirror_request()).expose_headers(Any);
+        router = router.layer(cors.max_age(Duration::from_hours(1)));
+    }
+    router.layer(middleware::from_fn_with_state(app.clone(), observe::observe)).with_state(app.clone())
+}

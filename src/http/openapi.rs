@@ -1,0 +1,81 @@
+//! The OpenAPI document, and Swagger UI over it.
+
+use std::sync::Arc;
+
+use axum::Router;
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, ContentBuilder, Ref, ResponseBuilder, SecurityRequirement,
+        security::{HttpAuthScheme, HttpBuilder, SecurityScheme},
+    },
+};
+use utoipa_swagger_ui::{Config, SwaggerUi};
+
+use super::{App, Problem, problem};
+use crate::{
+    bundle::Format,
+    model::{Change, Charset},
+    vault::{Action, Order},
+};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "batchvault",
+        description = "Stores the files of a claim or a loan as one versioned batch.\n\n\
+            Press **Authorize** and paste the token from `admin.token` in the server's data directory."
+    ),
+    components(schemas(Problem, Change, Charset, Format, Action, Order)),
+    tags(
+        (name = "batches", description = "Store, change, download and erase batches"),
+        (name = "files", description = "One file of a batch"),
+        (name = "search", description = "Find batches and files, and read the audit trail"),
+        (name = "counters", description = "Signed 64-bit counters in named rows"),
+        (name = "uploads", description = "Resumable uploads, by the tus 1.0 protocol"),
+        (name = "collections", description = "Totals and policy"),
+        (name = "access", description = "Tokens, links and the web page's session"),
+        (name = "operations", description = "Snapshots, sweeping, health and metrics"),
+    )
+)]
+pub struct Outline;
+
+/// The routes' own descriptions, with what they all share.
+pub fn document() -> openapi::OpenApi {
+    let mut document = super::routes::all().into_openapi();
+    document.info.license = None;
+    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    document.security = Some(vec![SecurityRequirement::new("token", Vec::<String>::new())]);
+    let paths = std::mem::take(&mut document.paths.paths);
+    for (path, mut item) in paths {
+        if let (Some(_), Some(head)) = (&item.get, &mut item.head) {
+            head.operation_id = head.operation_id.take().map(|id| id + "_head");
+        }
+        let operations = [
+            &mut item.get,
+            &mut item.head,
+            &mut item.post,
+            &mut item.put,
+            &mut item.patch,
+            &mut item.delete,
+            &mut item.options,
+        ];
+        for operation in operations.into_iter().flatten() {
+            for (statuses, meaning) in [("4XX", "Refused. Nothing changed."), ("5XX", "The server could not do it.")] {
+                let content = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+                let response = ResponseBuilder::new().description(meaning).content(problem::CONTENT_TYPE, content);
+                operation.responses.responses.insert(statuses.into(), response.into());
+            }
+        }
+        // A name's slashes need a wildcard in the router, which OpenAPI cannot spell.
+        document.paths.paths.insert(path.replace("{*", "{"), item);
+    }
+    document
+}
+
+pub fn routes() -> Router<Arc<App>> {
+    // The default validator is a service on the internet.
+    let config = Config::from("/openapi.json").validator_url("none").try_it_out_enabled(true).use_base_layout();
+    SwaggerUi::new("/docs").url("/openapi.json", document()).config(config).into()
+}

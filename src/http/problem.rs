@@ -1,0 +1,164 @@
+//! Every error as RFC 9457 `application/problem+json`, and the one mapping from each layer's errors.
+
+use axum::{
+    http::{HeaderName, HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{
+    access, index,
+    model::Invalid,
+    packs,
+    vault::{self, Missing, Refusal},
+};
+
+pub const CONTENT_TYPE: &str = "application/problem+json";
+
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(example = json!({
+    "type": "about:blank", "title": "Not Found", "status": 404, "code": "batch_not_found",
+    "detail": "there is no batch \"CL-2026-0042\" in the collection \"claims\""
+}))]
+pub struct Problem {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    /// Stable, for programs.
+    code: &'static str,
+    /// The cause, for people.
+    detail: String,
+    /// What the request named that is not there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Missing>>)]
+    missing: Option<Box<[Missing]>>,
+    #[serde(skip)]
+    header: Option<Box<(HeaderName, HeaderValue)>>,
+}
+
+/// Left on a response for the request log.
+#[derive(Clone)]
+pub struct Code(pub &'static str);
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
+        let (title, status) = (status.canonical_reason().unwrap_or_default(), status.as_u16());
+        Self { r#type: "about:blank", title, status, code, detail: detail.into(), missing: None, header: None }
+    }
+
+    pub fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_request", detail)
+    }
+
+    pub fn unsupported(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail)
+    }
+
+    pub fn internal() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the server met a fault; its log has the cause")
+    }
+
+    pub fn unavailable(code: &'static str, detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail).with(header::RETRY_AFTER, HeaderValue::from(1))
+    }
+
+    pub fn with(self, name: HeaderName, value: HeaderValue) -> Self {
+        Self { header: Some(Box::new((name, value))), ..self }
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).expect("a problem is plain data") + "\n"
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let (status, body) = (StatusCode::from_u16(self.status).expect("it came from a status"), self.json());
+        let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response();
+        response.headers_mut().extend(self.header.map(|header| *header));
+        response.extensions_mut().insert(Code(self.code));
+        response
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(Invalid(detail): Invalid) -> Self {
+        Self::invalid(detail)
+    }
+}
+
+impl From<access::Error> for Problem {
+    fn from(error: access::Error) -> Self {
+        let detail = error.to_string();
+        match error {
+            access::Error::Unauthenticated(_) => Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail)
+                .with(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            access::Error::Forbidden(_) => Self::new(StatusCode::FORBIDDEN, "forbidden", detail),
+            access::Error::NoToken(_) => Self::new(StatusCode::NOT_FOUND, "token_not_found", detail),
+            access::Error::Vault(error) => error.into(),
+        }
+    }
+}
+
+impl From<vault::Error> for Problem {
+    fn from(error: vault::Error) -> Self {
+        use vault::Error::{Index, Packs};
+        if matches!(error, Index(_) | Packs(_)) {
+            tracing::error!(cause = ?error.to_string(), "a request met a fault");
+        }
+        // A fault's cause names hosts and paths, so it goes to the log alone.
+        let detail = error.to_string();
+        match error {
+            vault::Error::Refused(refusal, _) => refused(refusal, detail),
+            vault::Error::Missing(missing) => {
+                let code =
+                    if missing.iter().all(|item| item.name.is_some()) { "file_not_found" } else { "batch_not_found" };
+                Self { missing: Some(missing.into()), ..Self::new(StatusCode::NOT_FOUND, code, detail) }
+            }
+            Index(index::Error::Full) | Packs(packs::Error::Full) => {
+                Self::new(StatusCode::INSUFFICIENT_STORAGE, "disk_full", "the server's disk is too full for this")
+            }
+            Index(index::Error::Unknown(_)) => Self::unavailable(
+                "outcome_unknown",
+                "the write may or may not have been applied; repeat it with its Idempotency-Key, or read to find out",
+            ),
+            Index(index::Error::Unavailable(_)) => Self::unavailable("index_unavailable", "the index is unavailable"),
+            Packs(packs::Error::Unavailable(_)) => {
+                Self::unavailable("packs_unavailable", "the pack store is unavailable")
+            }
+            Index(index::Error::Damaged(_)) | Packs(packs::Error::Unreadable(_) | packs::Error::Damaged { .. }) => {
+                Self::new(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "damaged",
+                    "stored data is damaged; the server's log says where",
+                )
+            }
+        }
+    }
+}
+
+fn refused(refusal: Refusal, detail: String) -> Problem {
+    let (status, code) = match refusal {
+        Refusal::Invalid => return Problem::invalid(detail),
+        Refusal::Busy => return Problem::unavailable("busy", detail),
+        Refusal::ChecksumMismatch => (StatusCode::BAD_REQUEST, "checksum_mismatch"),
+        Refusal::Stalled => (StatusCode::REQUEST_TIMEOUT, "stalled"),
+        Refusal::NoCollection => (StatusCode::NOT_FOUND, "collection_not_found"),
+        Refusal::NoBatch => (StatusCode::NOT_FOUND, "batch_not_found"),
+        Refusal::NoVersion => (StatusCode::NOT_FOUND, "version_not_found"),
+        Refusal::NoSnapshot => (StatusCode::NOT_FOUND, "snapshot_not_found"),
+        Refusal::NoUpload => (StatusCode::NOT_FOUND, "upload_not_found"),
+        Refusal::Gone => (StatusCode::GONE, "gone"),
+        Refusal::Conflict => (StatusCode::CONFLICT, "conflict"),
+        Refusal::Retained => (StatusCode::CONFLICT, "retained"),
+        Refusal::Overflow => (StatusCode::CONFLICT, "overflow"),
+        Refusal::NotEmpty => (StatusCode::CONFLICT, "not_empty"),
+        Refusal::PreconditionFailed => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
+        Refusal::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+        Refusal::KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
+        Refusal::Damaged => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+        Refusal::QuotaExceeded => (StatusCode::INSUFFICIENT_STORAGE, "quota_exceeded"),
+    };
+    Problem::new(status, code, detail)
+}

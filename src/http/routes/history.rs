@@ -1,0 +1,133 @@
+//! The versions of a batch, and of one file.
+
+use axum::{
+    Json,
+    extract::State,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{
+    access::Right,
+    http::{
+        Result, Shared,
+        caller::Caller,
+        params::{self, BatchPath, FilePath, PageParams, Params, Segments},
+        views::FileView,
+    },
+    model::{Actor, Attributes, ColumnName, FileName, Time, Version},
+    vault::{HistoryItem, Page, Summary, VersionFilter, VersionRow},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct VersionsParams {
+    #[param(value_type = Option<String>)]
+    since: Option<Time>,
+    /// Exclusive.
+    #[param(value_type = Option<String>)]
+    until: Option<Time>,
+    /// Only the versions that set or removed this attribute. With `limit`, that gives its last values.
+    #[param(value_type = Option<String>)]
+    changed: Option<ColumnName>,
+    /// Only these attributes.
+    #[serde(default)]
+    columns: Vec<String>,
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<usize>,
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Version)]
+pub struct VersionView {
+    #[schema(example = 3)]
+    version: u64,
+    at: Time,
+    #[serde(flatten)]
+    actor: Actor,
+    /// The batch's attributes in this version.
+    attributes: Attributes,
+    file_count: u64,
+    size: u64,
+    changes: Summary,
+}
+
+/// List a batch's versions, newest first
+#[utoipa::path(
+    get, path = "/v1/collections/{collection}/batches/{batch}/versions", tag = "batches", params(BatchPath, VersionsParams),
+    responses((status = 200, description = "Who changed what, and when", body = Page<VersionView>)),
+)]
+pub async fn list_versions(
+    State(app): Shared,
+    caller: Caller,
+    Segments(path): Segments<BatchPath>,
+    Params(params): Params<VersionsParams>,
+) -> Result<Json<Page<VersionView>>> {
+    let actor = caller.reader(Right::Read, &path.collection)?;
+    let VersionsParams { since, until, changed, columns, limit, cursor } = params;
+    let (columns, paging) = (params::columns(&columns)?, params::paging(limit, cursor)?);
+    let page = app.vault.versions(actor, &path.address(), &VersionFilter { since, until, changed }, &paging).await?;
+    Ok(Json(page.map(|(version, VersionRow { at, actor, attributes, file_count, size, summary, .. })| {
+        let attributes = attributes.select(columns.as_ref()).into_owned();
+        VersionView { version, at, actor, attributes, file_count, size, changes: summary }
+    })))
+}
+
+/// `at` and `actor` are absent where the version is pruned and only its file lives on.
+#[derive(Serialize, ToSchema)]
+#[schema(as = FileVersion)]
+struct HistoryView<'a> {
+    #[serde(flatten)]
+    step: Step<'a>,
+    removed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    actor: Option<&'a str>,
+    on_behalf_of: Option<&'a str>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+#[schema(as = FileOrRemoval)]
+enum Step<'a> {
+    Written(FileView<'a>),
+    Removed {
+        name: &'a FileName,
+        #[schema(value_type = u64)]
+        version: Version,
+        /// Always null.
+        #[schema(value_type = ())]
+        size: (),
+    },
+}
+
+/// List one file's versions, newest first
+#[utoipa::path(
+    get, path = "/v1/collections/{collection}/batches/{batch}/history/{*name}", tag = "files", params(FilePath, PageParams),
+    responses((status = 200, description = "Each version that wrote or removed the file", body = Page<HistoryView>)),
+)]
+pub async fn file_history(
+    State(app): Shared,
+    caller: Caller,
+    Segments(path): Segments<FilePath>,
+    Params(params): Params<PageParams>,
+) -> Result<Response> {
+    let (address, name) = path.split();
+    let actor = caller.reader(Right::Read, &address.collection)?;
+    let Page { items, next_cursor } = app.vault.history(actor, &address, &name, &params.paging()?).await?;
+    let items = items.iter().map(|HistoryItem { version, written, entry }| HistoryView {
+        step: match entry {
+            Some(entry) => Step::Written(FileView::new(entry, None)),
+            None => Step::Removed { name: &name, version: *version, size: () },
+        },
+        removed: entry.is_none(),
+        at: written.as_ref().map(|(at, _)| *at),
+        actor: written.as_ref().map(|(_, actor)| actor.name.as_str()),
+        on_behalf_of: written.as_ref().and_then(|(_, actor)| actor.on_behalf_of.as_deref()),
+    });
+    Ok(Json(Page { items: items.collect(), next_cursor }).into_response())
+}

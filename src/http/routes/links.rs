@@ -1,0 +1,87 @@
+//! Signed links, for someone who has no token.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    extract::State,
+    http::{StatusCode, uri::Authority},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    access::{MAX_LINK_LIFETIME, Right},
+    http::{
+        App, Problem, Result, Shared,
+        body::Body,
+        caller::Caller,
+        params::{BatchPath, Nothing, Params, Segments},
+        urls,
+    },
+    model::{FileName, Time, limits},
+    vault::{At, Query, Selection},
+};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"name": "photos/front.jpg", "expires_in": 3600}))]
+struct LinkRequest {
+    /// Without it, the link is to the batch as a zip.
+    name: Option<FileName>,
+    /// The current one by default.
+    version: Option<u64>,
+    /// Seconds, up to 7 days.
+    #[schema(minimum = 1, maximum = 604_800)]
+    expires_in: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Link {
+    url: String,
+    version: u64,
+    expires_at: Time,
+}
+
+/// Make a link to one file or the archive
+///
+/// It is read-only, pins its version, and dies with the token that made it.
+#[utoipa::path(
+    post, path = "/v1/collections/{collection}/batches/{batch}/links", tag = "access", params(BatchPath), request_body = LinkRequest,
+    responses((status = 201, description = "Anyone who has the URL can download it", body = Link)),
+)]
+pub async fn create_link(
+    State(app): Shared,
+    caller: Caller,
+    Segments(BatchPath { collection, batch }): Segments<BatchPath>,
+    _: Params<Nothing>,
+    body: Body,
+) -> Result<(StatusCode, Json<Link>)> {
+    let (actor, base) = (caller.reader(Right::Read, &collection)?, base_url(&app, &body));
+    let LinkRequest { name, version, expires_in } = body.json("the link", limits::SMALL_DOCUMENT_BYTES).await?;
+    if !(1..=MAX_LINK_LIFETIME.as_secs()).contains(&expires_in) {
+        return Err(Problem::invalid(format!(
+            "expires_in must be 1 to {} seconds, which is 7 days",
+            MAX_LINK_LIFETIME.as_secs()
+        )));
+    }
+    let path = match &name {
+        Some(name) => urls::file(&collection, &batch, name),
+        None => urls::batch(&collection, &batch) + "/archive",
+    };
+    let query =
+        Query { batch, at: version.map_or(At::Current, At::Version), files: Selection::Named(Vec::from_iter(name)) };
+    let version = app.vault.read(actor, &collection, query).await?.batch.version;
+    let (query, until) = (format!("version={version}"), app.vault.now().plus(Duration::from_secs(expires_in)));
+    let expires_at = until.min(caller.token.grant.expires_at.unwrap_or(until));
+    let proof = caller.token.sign(&urls::link_purpose(&path, &query), expires_at, actor.on_behalf_of.clone());
+    let url = format!("{base}{path}?{query}{}{proof}", urls::LINK_PARAMETER);
+    Ok((StatusCode::CREATED, Json(Link { url, version, expires_at })))
+}
+
+/// The headers are the caller's own, and only the caller gets the answer.
+fn base_url(app: &App, request: &Body) -> String {
+    let scheme = if request.header("x-forwarded-proto") == Some("https") { "https" } else { "http" };
+    let host = request.header("host").and_then(|host| host.parse::<Authority>().ok());
+    app.options.public_url.clone().or(host.map(|host| format!("{scheme}://{host}"))).unwrap_or_default()
+}

@@ -1,0 +1,82 @@
+//! Every route, one file a topic.
+
+mod archives;
+mod batches;
+mod collections;
+mod counters;
+mod files;
+mod history;
+mod links;
+mod operations;
+mod search;
+mod session;
+mod tokens;
+mod tus;
+mod uploads;
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use utoipa::{IntoParams, OpenApi, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{App, openapi::Outline};
+
+pub fn all() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::with_openapi(Outline::openapi())
+        .routes(routes!(
+            uploads::add_files,
+            uploads::replace_files,
+            batches::get_batch,
+            batches::change_batch,
+            batches::delete_batch
+        ))
+        .routes(routes!(uploads::create_batch, search::find_batches))
+        .routes(routes!(archives::get_archive))
+        .routes(routes!(archives::multiget))
+        .routes(routes!(history::list_versions))
+        .routes(routes!(history::file_history))
+        .routes(routes!(files::get_file, files::put_file, files::delete_file))
+        .routes(routes!(search::find_files))
+        .routes(routes!(search::aggregate))
+        .routes(routes!(search::list_events))
+        .routes(routes!(counters::add_to_counters, counters::get_counters, counters::clear_counters))
+        .routes(routes!(collections::list_collections))
+        .routes(routes!(
+            collections::get_collection,
+            collections::put_collection,
+            collections::change_collection,
+            collections::delete_collection
+        ))
+        .merge(tus::routes())
+        .routes(routes!(tokens::create_token, tokens::list_tokens))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(links::create_link))
+        .routes(routes!(session::sign_in, session::get_session, session::sign_out))
+        .routes(routes!(operations::sweep))
+        .routes(routes!(operations::health))
+        .routes(routes!(operations::readiness))
+        .routes(routes!(operations::metrics))
+}
+
+/// Describes a body of raw bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "only the OpenAPI document uses it")]
+struct Binary(Vec<u8>);
+
+/// Describes the headers that every write to a batch takes.
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "kebab-case")]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "only the OpenAPI document uses it")]
+struct WriteHeaders {
+    /// Write only if the ETag is this one: the batch's version, or on a file's route its BLAKE3.
+    if_match: Option<String>,
+    /// `*` writes only if there is nothing yet.
+    if_none_match: Option<String>,
+    /// A repeat within 24 hours gets the first answer, and is applied once.
+    idempotency_key: Option<String>,
+    /// The person to record in the audit trail, beside the token's name.
+    on_behalf_of: Option<String>,
+}

@@ -1,0 +1,130 @@
+//! Uploading a version as a form, a zip or a tar.
+
+use axum::{extract::State, response::Response};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Binary, WriteHeaders};
+use crate::{
+    access::Right,
+    http::{
+        App, Problem, Result, Shared,
+        body::Body,
+        caller::Caller,
+        conditional::precondition,
+        params::{BatchPath, CollectionPath, Params, Segments, add_attributes},
+        views::{BatchView, written},
+    },
+    intake::Received,
+    model::{Attributes, BatchId, Change, Charset, CollectionName},
+    vault::{Mode, Write},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct UploadParams {
+    /// `key=value`, to set an attribute of the batch in the same version.
+    #[serde(default)]
+    attribute: Vec<String>,
+    /// The encoding of names and fields, where it is neither UTF-8 nor the collection's.
+    #[param(value_type = Option<String>)]
+    charset: Option<Charset>,
+}
+
+/// Every part with a file name is a file, whatever its field. Any other field is a string attribute of the batch.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "only the OpenAPI document uses it")]
+struct UploadForm {
+    #[schema(inline)]
+    files: Vec<Binary>,
+    /// A change document, as JSON text.
+    #[schema(required = false, example = "{}")]
+    manifest: String,
+}
+
+/// Add files as one new version
+///
+/// Creates the batch if need be. Files of the same name are overwritten, and all others stay.
+#[utoipa::path(
+    post, path = "/v1/collections/{collection}/batches/{batch}", tag = "batches",
+    params(BatchPath, UploadParams, WriteHeaders),
+    request_body(content((UploadForm = "multipart/form-data"), (Binary = "application/zip"), (Binary = "application/x-tar"), (Binary = "application/gzip"))),
+    responses((status = 201, description = "A new version", body = BatchView), (status = 200, description = "Nothing changed", body = BatchView)),
+)]
+pub async fn add_files(
+    State(app): Shared,
+    caller: Caller,
+    Segments(path): Segments<BatchPath>,
+    Params(params): Params<UploadParams>,
+    body: Body,
+) -> Result<Response> {
+    upload(&app, &caller, (path.collection, Some(path.batch)), Mode::Add, params, body).await
+}
+
+/// Replace all files as one new version
+///
+/// The new version has only the files that this upload names.
+#[utoipa::path(
+    put, path = "/v1/collections/{collection}/batches/{batch}", tag = "batches",
+    params(BatchPath, UploadParams, WriteHeaders),
+    request_body(content((UploadForm = "multipart/form-data"), (Binary = "application/zip"), (Binary = "application/x-tar"), (Binary = "application/gzip"))),
+    responses((status = 201, description = "A new version", body = BatchView), (status = 200, description = "Nothing changed", body = BatchView)),
+)]
+pub async fn replace_files(
+    State(app): Shared,
+    caller: Caller,
+    Segments(path): Segments<BatchPath>,
+    Params(params): Params<UploadParams>,
+    body: Body,
+) -> Result<Response> {
+    upload(&app, &caller, (path.collection, Some(path.batch)), Mode::Replace, params, body).await
+}
+
+/// Store a batch under the next serial number
+#[utoipa::path(
+    post, path = "/v1/collections/{collection}/batches", tag = "batches",
+    params(CollectionPath, UploadParams, WriteHeaders),
+    request_body(content((UploadForm = "multipart/form-data"), (Binary = "application/zip"), (Binary = "application/x-tar"), (Binary = "application/gzip"))),
+    responses((status = 201, description = "The new batch", body = BatchView)),
+)]
+pub async fn create_batch(
+    State(app): Shared,
+    caller: Caller,
+    Segments(path): Segments<CollectionPath>,
+    Params(params): Params<UploadParams>,
+    body: Body,
+) -> Result<Response> {
+    upload(&app, &caller, (path.collection, None), Mode::Add, params, body).await
+}
+
+async fn upload(
+    app: &App,
+    caller: &Caller,
+    (collection, batch): (CollectionName, Option<BatchId>),
+    mode: Mode,
+    params: UploadParams,
+    body: Body,
+) -> Result<Response> {
+    let origin = caller.writer(Right::Write, &collection)?;
+    let (mut attributes, precondition) = (Attributes::default(), precondition(&body.headers));
+    add_attributes(&params.attribute, &mut attributes)?;
+    let mut write = Write { collection, batch, mode, precondition, subject: None, change: Change::default() };
+    let policy = app.vault.admit(&origin, &write, body.length).await?;
+    let charset = params.charset.or(policy.charset).unwrap_or(Charset::UTF_8);
+    let form_type =
+        body.header("content-type").filter(|kind| kind.to_ascii_lowercase().starts_with("multipart/form-data"));
+    let Received { staging, change, skipped } = match form_type.map(str::to_owned) {
+        Some(content_type) => Received::multipart(&app.vault, &content_type, charset, body.chunks).await?,
+        None => Received::archive(&app.vault, charset, body.chunks).await?.ok_or_else(|| {
+            let others = "one file goes to PUT …/files/NAME, and a change document to PATCH";
+            Problem::unsupported(format!(
+                "the body must be multipart/form-data (curl -F), a zip, a tar or a tar.gz; {others}"
+            ))
+        })?,
+    };
+    write.change = change;
+    write.change.attributes.add_all(attributes)?;
+    caller.token.grant.require_for(&write.change, &write.collection)?;
+    Ok(written(&app.vault.commit(&origin, &write, staging).await?, skipped, true))
+}

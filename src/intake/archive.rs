@@ -1,0 +1,207 @@
+//! What unpacking a zip and a tar have in common: names, litter, limits, and the blocking thread that they run on.
+
+use std::{
+    io::{self, BufRead, Read},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use bytes::{Buf, Bytes};
+use futures_util::TryStreamExt;
+use tokio::runtime::Handle;
+
+use super::{Body, Received, tar, zip};
+use crate::{
+    disk::blocking,
+    model::{Charset, FileName, Invalid, Time, limits, quoted},
+    vault::{Error, Refusal, Result, Vault},
+};
+
+const COPY_BYTES: usize = 256 << 10;
+/// The answer lists skipped paths up to about this much.
+const SKIPPED_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Zip,
+    Tar,
+    TarGz,
+}
+
+impl Format {
+    pub const SIGNATURE_BYTES: usize = 512;
+
+    pub fn of(start: &[u8]) -> Option<Self> {
+        match start {
+            // A tar starts with a name, which can look like any signature.
+            _ if tar::is_header(start) => Some(Self::Tar),
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] | [b'P', b'K', 7, 8, ..] | [b'P', b'K', b'0', b'0', ..] => {
+                Some(Self::Zip)
+            }
+            [0x1f, 0x8b, ..] => Some(Self::TarGz),
+            _ => None,
+        }
+    }
+}
+
+/// What Macs and Windows leave in folders.
+pub fn is_litter(path: &str) -> bool {
+    let base = path.rsplit('/').next().unwrap_or(path);
+    path.split('/').any(|part| part == "__MACOSX")
+        || base.starts_with("._")
+        || [".DS_Store", "Thumbs.db", "ehthumbs.db", "desktop.ini"].iter().any(|name| base.eq_ignore_ascii_case(name))
+}
+
+pub async fn unpack(vault: &Vault, format: Format, charset: Charset, body: Body) -> Result<Received> {
+    let (received, runtime, packed_bytes) = (Received::new(vault), Handle::current(), Arc::<AtomicU64>::default());
+    let (spool, max_bytes) = (vault.spool.clone(), vault.settings.max_upload_bytes);
+    let input = Input { body, chunk: Bytes::new(), runtime: runtime.clone(), bytes: packed_bytes.clone(), max_bytes };
+    let buffer = vec![0; COPY_BYTES];
+    let mut unpacker =
+        Unpacker { received, charset, runtime, buffer, packed_bytes, unpacked_bytes: 0, entries: 0, skipped_bytes: 0 };
+    blocking(move || {
+        match format {
+            Format::Zip => zip::unpack(input, &spool, &mut unpacker),
+            Format::Tar => tar::unpack(input, &mut unpacker),
+            Format::TarGz => tar::unpack(flate2::bufread::MultiGzDecoder::new(input), &mut unpacker),
+        }
+        .map(|()| unpacker.received)
+    })
+    .await
+}
+
+/// A request's body, for blocking reads.
+pub struct Input {
+    body: Body,
+    chunk: Bytes,
+    runtime: Handle,
+    bytes: Arc<AtomicU64>,
+    max_bytes: u64,
+}
+
+impl BufRead for Input {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.chunk.is_empty()
+            && let Some(chunk) = self.runtime.block_on(self.body.try_next()).map_err(io::Error::other)?
+        {
+            let bytes = self.bytes.fetch_add(chunk.len() as u64, Ordering::Relaxed) + chunk.len() as u64;
+            crate::vault::check_upload_size(bytes, self.max_bytes).map_err(io::Error::other)?;
+            self.chunk = chunk;
+        }
+        Ok(&self.chunk)
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.chunk.advance(bytes);
+    }
+}
+
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.fill_buf()?.read(buffer)?;
+        self.consume(bytes);
+        Ok(bytes)
+    }
+}
+
+/// Our own error where one came through the reader, or else one that says where the archive is broken.
+pub fn broken(place: &str, error: io::Error) -> Error {
+    error.downcast::<Error>().unwrap_or_else(|error| {
+        let cause = error.to_string();
+        Refusal::Invalid.because(format!("the archive is damaged or cut short {place}: {}", quoted(&cause)))
+    })
+}
+
+pub struct Unpacker {
+    received: Received,
+    /// Of names that the archive does not mark as UTF-8.
+    pub charset: Charset,
+    runtime: Handle,
+    buffer: Vec<u8>,
+    packed_bytes: Arc<AtomicU64>,
+    unpacked_bytes: u64,
+    entries: u64,
+    skipped_bytes: usize,
+}
+
+impl Unpacker {
+    pub fn count_entries(&mut self, entries: u64) -> Result<()> {
+        self.entries = self.entries.saturating_add(entries);
+        if self.entries > limits::ARCHIVE_ENTRIES {
+            return Err(Refusal::TooLarge.because(format!("an upload may hold at most {} files", limits::FILES)));
+        }
+        Ok(())
+    }
+
+    /// Refuses a bomb. Skipped bytes count too, since they cost as much to get past.
+    pub fn count_bytes(&mut self, bytes: u64) -> Result<()> {
+        self.unpacked_bytes = self.unpacked_bytes.saturating_add(bytes);
+        self.check_growth(self.unpacked_bytes)
+    }
+
+    pub fn check_growth(&self, bytes: u64) -> Result<()> {
+        let allowed = self.packed_bytes.load(Ordering::Relaxed).saturating_mul(limits::UNPACKED_RATIO);
+        if bytes > allowed.max(limits::UNPACKED_FREE_BYTES) {
+            let detail = "the archive unpacks to more than 1 GiB and 200 times its size; send it uncompressed";
+            return Err(Refusal::TooLarge.because(detail));
+        }
+        Ok(())
+    }
+
+    /// The name to store an entry under, or `None` after listing it as skipped.
+    pub fn admit(&mut self, path: &str, is_file: bool) -> Result<Option<FileName>> {
+        let path = tidy_path(path);
+        if !is_file || is_litter(&path) {
+            self.skipped_bytes += path.len();
+            self.received.skipped.extend((self.skipped_bytes <= SKIPPED_BYTES).then_some(path));
+            return Ok(None);
+        }
+        let name = path.parse().map_err(|Invalid(cause)| Invalid(format!("in the archive, {cause}")))?;
+        if self.received.staging.has(&name) {
+            return Err(Refusal::Conflict.because(format!("the archive has two entries named {name}")));
+        }
+        Ok(Some(name))
+    }
+
+    pub fn store(&mut self, name: FileName, modified_at: Option<Time>, size: u64, content: impl Read) -> Result<()> {
+        self.copy(&name, size, content, true)?;
+        self.runtime.block_on(self.received.staging.end_file(name, modified_at))
+    }
+
+    pub fn discard(&mut self, path: &str, size: u64, content: impl Read) -> Result<()> {
+        self.copy(&quoted(path), size, content, false)
+    }
+
+    pub fn link(&mut self, name: FileName, target: &str) -> Result<()> {
+        let earlier = tidy_path(target).parse().ok();
+        if !earlier.map_or(Ok(false), |earlier| self.received.staging.link(name.clone(), &earlier))? {
+            let target = quoted(target);
+            return Err(
+                Refusal::Invalid.because(format!("{name} is a hard link to {target}, which is not a file before it"))
+            );
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, name: &dyn std::fmt::Display, size: u64, mut content: impl Read, keep: bool) -> Result<()> {
+        let (failed, mut copied) = (|error| broken(&format!("in {name}"), error), 0);
+        while let read @ 1.. = content.read(&mut self.buffer).map_err(failed)? {
+            copied += read as u64;
+            self.count_bytes(read as u64)?;
+            if keep {
+                self.runtime.block_on(self.received.staging.write(&self.buffer[..read]))?;
+            }
+        }
+        if copied != size {
+            return Err(failed(io::Error::other(format!("it has {copied} of its {size} bytes"))));
+        }
+        Ok(())
+    }
+}
+
+/// Like `tar` and `unzip`, this drops a leading `/` or `./`. A `..` stays, and is refused.
+fn tidy_path(path: &str) -> String {
+    path.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+}

@@ -1,0 +1,66 @@
+//! Request bodies, as real clients send them, turned into staged files and a change document.
+
+mod archive;
+mod disposition;
+mod feed;
+mod multipart;
+mod tar;
+mod zip;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+
+pub use self::{
+    archive::{Format, is_litter},
+    disposition::Disposition,
+};
+use crate::{
+    model::{Change, Charset, FileName},
+    vault::{Refusal, Result, Staging, Vault},
+};
+
+pub type Body = BoxStream<'static, Result<Bytes>>;
+
+pub struct Received {
+    pub staging: Staging,
+    pub change: Change,
+    /// The paths that were left out.
+    pub skipped: Vec<String>,
+}
+
+impl Received {
+    pub fn new(vault: &Vault) -> Self {
+        Self { staging: vault.staging(), change: Change::default(), skipped: Vec::new() }
+    }
+
+    /// A body that is one file.
+    pub async fn file(vault: &Vault, name: FileName, mut body: Body) -> Result<Self> {
+        let mut received = Self::new(vault);
+        while let Some(chunk) = body.try_next().await? {
+            received.staging.write(&chunk).await?;
+        }
+        received.staging.end_file(name, None).await.map(|()| received)
+    }
+
+    pub async fn multipart(vault: &Vault, content_type: &str, charset: Charset, body: Body) -> Result<Self> {
+        let boundary = multer::parse_boundary(content_type).ok().filter(|boundary| !boundary.is_empty());
+        let boundary = boundary.ok_or_else(|| {
+            Refusal::Invalid.because("the Content-Type names no boundary; let your HTTP library set that header")
+        })?;
+        let mut received = Self::new(vault);
+        multipart::read(body, &boundary, charset, &mut received).await.map(|()| received)
+    }
+
+    /// A zip, tar or tar.gz, told by its content. `None` for anything else.
+    pub async fn archive(vault: &Vault, charset: Charset, mut body: Body) -> Result<Option<Self>> {
+        let mut start = BytesMut::new();
+        while start.len() < Format::SIGNATURE_BYTES
+            && let Some(chunk) = body.try_next().await?
+        {
+            start.extend_from_slice(&chunk);
+        }
+        let Some(format) = Format::of(&start) else { return Ok(None) };
+        let body = stream::iter([Ok(start.freeze())]).chain(body).boxed();
+        archive::unpack(vault, format, charset, body).await.map(Some)
+    }
+}

@@ -1,0 +1,155 @@
+//! A tar body, read as it arrives.
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    io::{self, BufRead, BufReader, Read},
+};
+
+use tar::{Archive, Entry, EntryType, Header};
+
+use super::archive::{Unpacker, broken};
+use crate::{
+    model::{Charset, Time, quoted},
+    vault::{Refusal, Result},
+};
+
+const BLOCK_BYTES: usize = 512;
+/// For one entry's headers, long names and sparse map. The tar crate would buffer them without limit.
+const HEADER_BYTES: u64 = 1 << 20;
+
+pub fn is_header(start: &[u8]) -> bool {
+    start.get(..BLOCK_BYTES).map(Header::from_byte_slice).is_some_and(|stated| {
+        let mut header = stated.clone();
+        header.set_cksum();
+        stated.cksum().is_ok_and(|sum| header.cksum().is_ok_and(|right| right == sum))
+    })
+}
+
+/// What the tar crate does not tell: how much it reads, and whether the input ran out.
+#[derive(Default)]
+struct Gauge {
+    allowance: Cell<u64>,
+    ran_out: Cell<bool>,
+}
+
+struct Gauged<'a, R>(R, &'a Gauge);
+
+impl<R: Read> Read for Gauged<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (read, gauge) = (self.0.read(buffer)?, self.1);
+        gauge.ran_out.set(read == 0 && !buffer.is_empty());
+        let rest = gauge.allowance.get().checked_sub(read as u64);
+        gauge.allowance.set(rest.ok_or_else(|| io::Error::other("an entry's headers are longer than 1 MiB"))?);
+        Ok(read)
+    }
+}
+
+pub fn unpack(input: impl Read, unpacker: &mut Unpacker) -> Result<()> {
+    let (gauge, mut place) = (Gauge::default(), "at its start".to_owned());
+    let mut archive = Archive::new(Gauged(input, &gauge));
+    let mut entries = archive.entries().map_err(|error| broken(&place, error))?;
+    loop {
+        gauge.allowance.set(HEADER_BYTES);
+        let Some(entry) = entries.next().transpose().map_err(|error| broken(&place, error))? else { break };
+        unpacker.count_entries(1)?;
+        unpacker.count_bytes(HEADER_BYTES - gauge.allowance.replace(u64::MAX))?;
+        place = format!("after {}", quoted(&unpack_entry(entry, unpacker)?));
+    }
+    if gauge.ran_out.get() {
+        return Err(broken(&place, io::Error::other("its end marker is missing")));
+    }
+    // Reading on checks a gzip's CRC, and finds a second archive that would be dropped in silence.
+    let mut rest = Vec::new();
+    archive
+        .into_inner()
+        .0
+        .take(16 * HEADER_BYTES)
+        .read_to_end(&mut rest)
+        .map_err(|error| broken("at its end", error))?;
+    if rest.len() as u64 == 16 * HEADER_BYTES || rest.iter().any(|byte| *byte != 0) {
+        return Err(broken(&place, io::Error::other("data follows its end marker")));
+    }
+    Ok(())
+}
+
+/// Returns the entry's path.
+fn unpack_entry(mut entry: Entry<impl Read>, unpacker: &mut Unpacker) -> Result<String> {
+    let (kind, size) = (entry.header().entry_type(), entry.size());
+    if kind == EntryType::XGlobalHeader {
+        return unpacker.discard("a global header", size, entry).map(|()| "a global header".into());
+    }
+    let mut pax = HashMap::new();
+    for record in entry.pax_extensions().map_err(|error| broken("in a header", error))?.into_iter().flatten().flatten()
+    {
+        pax.insert(String::from_utf8_lossy(record.key_bytes()).into_owned(), record.value_bytes().to_vec());
+    }
+    // PAX names are UTF-8, unless the header says that they are raw bytes.
+    let is_unicode = |key: &str| pax.contains_key(key) && !pax.contains_key("hdrcharset");
+    let charset_of = |key: &str| if is_unicode(key) { Charset::UTF_8 } else { unpacker.charset };
+    let path = match pax.get("GNU.sparse.name") {
+        Some(name) => charset_of("GNU.sparse.name").decode(name)?,
+        None => charset_of("path").decode(&entry.path_bytes())?,
+    };
+    let target = entry.link_name_bytes().filter(|_| kind == EntryType::Link);
+    let target = target.map(|target| charset_of("linkpath").decode(&target)).transpose()?;
+    let is_file = matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse | EntryType::Link);
+    let is_folder = kind == EntryType::Directory || size == 0 && path.ends_with('/');
+    let Some(name) = (if is_folder { None } else { unpacker.admit(&path, is_file)? }) else {
+        return unpacker.discard(&path, size, entry).map(|()| path);
+    };
+    let number = |key: &str| str::from_utf8(pax.get(key)?).ok()?.split('.').next()?.parse::<i64>().ok();
+    let modified_at = number("mtime").or(entry.header().mtime().ok().map(u64::cast_signed)).map(Time::from_seconds);
+    if kind == EntryType::Link {
+        unpacker.discard(&path, size, entry)?;
+        unpacker.link(name, &target.unwrap_or_default())?;
+    } else if let (Some(1), Some(size @ 0..)) = (number("GNU.sparse.major"), number("GNU.sparse.realsize")) {
+        let content = Sparse::new(entry, size.cast_unsigned()).map_err(|error| broken(&format!("in {name}"), error))?;
+        unpacker.store(name, modified_at, size.cast_unsigned(), content)?;
+    } else if pax.keys().any(|key| key.starts_with("GNU.sparse.")) {
+        return Err(
+            Refusal::Invalid.because(format!("{name} is in an old sparse format; make the tar without --sparse"))
+        );
+    } else {
+        unpacker.store(name, modified_at, size, entry)?;
+    }
+    Ok(path)
+}
+
+/// A file with holes, as bsdtar writes one unasked: a map of its data in decimal lines, then that data.
+struct Sparse<R> {
+    data: BufReader<R>,
+    /// Offsets and lengths, the last first.
+    extents: Vec<(u64, u64)>,
+    position: u64,
+}
+
+impl<R: Read> Sparse<R> {
+    fn new(entry: R, size: u64) -> io::Result<Self> {
+        let mut map = BufReader::new(entry).take(HEADER_BYTES);
+        let mut number =
+            || map.by_ref().lines().next().unwrap_or(Ok(String::new()))?.parse::<u64>().map_err(io::Error::other);
+        let mut extents = (0..number()?).map(|_| Ok((number()?, number()?))).collect::<io::Result<Vec<_>>>()?;
+        extents.push((size, 0));
+        if !extents.windows(2).all(|pair| pair[0].0.checked_add(pair[0].1).is_some_and(|end| end <= pair[1].0)) {
+            return Err(io::Error::other("its sparse map is out of order"));
+        }
+        extents.reverse();
+        let padding = map.limit() as usize % BLOCK_BYTES;
+        map.read_exact(&mut [0; BLOCK_BYTES][..padding])?;
+        Ok(Self { data: map.into_inner(), extents, position: 0 })
+    }
+}
+
+impl<R: Read> Read for Sparse<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.extents.pop_if(|(offset, length)| *offset + *length <= self.position).is_some() {}
+        let read = match self.extents.last() {
+            Some((offset, _)) if self.position < *offset => io::repeat(0).take(offset - self.position).read(buffer)?,
+            Some((offset, length)) => self.data.by_ref().take(offset + length - self.position).read(buffer)?,
+            None => 0,
+        };
+        self.position += read as u64;
+        Ok(read)
+    }
+}

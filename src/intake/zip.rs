@@ -1,0 +1,96 @@
+//! A zip body. Only its last part says for sure what is in it, so it is spooled first.
+
+use std::io::{self, BufRead, Read, Write};
+
+use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord, extra_fields::ExtraFieldId};
+
+use super::archive::{Input, Unpacker, broken};
+use crate::{
+    model::{Charset, Time},
+    packs::{self, Spool},
+    vault::{Error, Refusal, Result},
+};
+
+const FILE_TYPE_BITS: u32 = 0o170_000;
+const REGULAR_FILE: u32 = 0o100_000;
+const DIRECTORY: u32 = 0o040_000;
+/// What `zip` records for a file that it read from a pipe.
+const PIPE: u32 = 0o010_000;
+
+pub fn unpack(mut input: Input, spool: &Spool, unpacker: &mut Unpacker) -> Result<()> {
+    let mut file = spool.create()?;
+    while let chunk @ [_, ..] = input.fill_buf().map_err(|error| broken("on its way", error))? {
+        spool.check_room(chunk.len() as u64)?;
+        file.write_all(chunk).map_err(packs::Error::from)?;
+        let bytes = chunk.len();
+        input.consume(bytes);
+    }
+    let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
+    let archive = ZipArchive::from_file(file.into_file(), &mut buffer).map_err(broken_directory)?;
+
+    // The directory alone refuses a bomb or a million entries, before anything is unpacked.
+    let (mut entries, mut count, mut bytes) = (archive.entries(&mut buffer), 0, 0u64);
+    while let Some(entry) = entries.next_entry().map_err(broken_directory)? {
+        (count, bytes) = (count + 1, bytes.saturating_add(entry.uncompressed_size_hint()));
+        unpacker.count_entries(1)?;
+        unpacker.check_growth(bytes)?;
+    }
+    // Old writers let the count wrap around.
+    if count % (1 << 16) != archive.entries_hint() % (1 << 16) && archive.entries_hint() != u64::from(u16::MAX) {
+        return Err(broken("in its directory", io::Error::other("entries are missing")));
+    }
+
+    let mut entries = archive.entries(&mut buffer);
+    while let Some(entry) = entries.next_entry().map_err(broken_directory)? {
+        let (path, kind, size) =
+            (path(&entry, unpacker.charset)?, entry.mode().value() & FILE_TYPE_BITS, entry.uncompressed_size_hint());
+        if size == 0 && (path.ends_with(['/', '\\']) || kind == DIRECTORY) {
+            continue;
+        }
+        let Some(name) = unpacker.admit(&path, matches!(kind, 0 | REGULAR_FILE) || kind == PIPE && size > 0)? else {
+            continue;
+        };
+        if entry.flags().is_encrypted() {
+            return Err(Refusal::Invalid.because(format!("{name} is encrypted; send an archive without a password")));
+        }
+        let stored = archive.get_entry(entry.wayfinder());
+        let stored = stored.map_err(|error| broken(&format!("at {name}"), io::Error::other(error)))?;
+        let content: Box<dyn Read> = match entry.compression_method() {
+            CompressionMethod::STORE => Box::new(stored.reader()),
+            CompressionMethod::DEFLATE => Box::new(flate2::read::DeflateDecoder::new(stored.reader())),
+            CompressionMethod::DEFLATE64 => Box::new(deflate64::Deflate64Decoder::new(stored.reader())),
+            other => {
+                return Err(
+                    Refusal::Invalid.because(format!("{name} is compressed with {other}; use Deflate, or none"))
+                );
+            }
+        };
+        unpacker.store(name, modified_at(&entry), size, stored.verifying_reader(content))?;
+    }
+    Ok(())
+}
+
+fn broken_directory(error: rawzip::Error) -> Error {
+    broken("in its directory", io::Error::other(error))
+}
+
+fn path(entry: &ZipFileHeaderRecord, charset: Charset) -> Result<String> {
+    let raw = entry.file_path().as_bytes();
+    // WinRAR and WinZip put the UTF-8 name in an extra field, with a checksum of the legacy name that it stands for.
+    let prefix = [[1].as_slice(), &crc32fast::hash(raw).to_le_bytes()].concat();
+    let mut extras = entry.extra_fields().filter(|(id, _)| *id == ExtraFieldId::INFO_ZIP_UNICODE_PATH);
+    Ok(match extras.find_map(|(_, field)| field.strip_prefix(prefix.as_slice()).filter(|name| !name.is_empty())) {
+        Some(unicode) => Charset::UTF_8.decode(unicode)?,
+        None if entry.flags().is_utf8() => Charset::UTF_8.decode(raw)?,
+        None => charset.decode(raw)?,
+    })
+}
+
+/// A time without a zone is taken as UTC.
+fn modified_at(entry: &ZipFileHeaderRecord) -> Option<Time> {
+    let time = entry.last_modified();
+    let [month, day, hour, minute, second] =
+        [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(u8::cast_signed);
+    let civil = jiff::civil::DateTime::new(time.year().cast_signed(), month, day, hour, minute, second, 0).ok()?;
+    jiff::tz::Offset::UTC.to_timestamp(civil).ok().map(Time::from)
+}
