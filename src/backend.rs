@@ -2,27 +2,45 @@
 
 use std::{
     fs::{File, TryLockError},
-    path::PathBuf,
+    num::NonZeroU16,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use crate::{
     disk,
-    index::{EmbeddedIndex, Index},
-    packs::{LocalStorage, Packs, Spool},
+    index::{EmbeddedIndex, Index, PostgresIndex},
+    packs::{Packs, Spool},
     vault::{Settings, Vault},
 };
 
 /// Free space that uploads leave, beyond what the index asks for.
 const MIN_RESERVE_BYTES: u64 = 16 << 20;
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Backend {
-    /// Where the store lives
+    /// Where the store lives; with --index and --packs, only this server's scratch files
     #[arg(long, env = "BATCHVAULT_DATA_DIR", default_value = "batchvault-data", value_name = "DIR")]
     pub data_dir: PathBuf,
+    /// Keep the rows in PostgreSQL, shared by any number of servers; needs --packs
+    #[arg(long, env = "BATCHVAULT_INDEX", hide_env_values = true, value_name = "postgres://…")]
+    pub index: Option<String>,
+    /// This server's most connections to PostgreSQL
+    #[arg(long, env = "BATCHVAULT_INDEX_CONNECTIONS", default_value = "16", value_name = "N")]
+    pub index_connections: NonZeroU16,
+    /// Keep the files in an S3 bucket, reached by the usual AWS_* variables
+    #[arg(long, env = "BATCHVAULT_PACKS", value_name = "s3://BUCKET/PREFIX")]
+    pub packs: Option<String>,
+}
+
+/// The parts of a store, and the lock on its data directory.
+pub struct Parts {
+    pub index: Arc<dyn Index>,
+    pub packs: Packs,
+    pub spool: Spool,
+    lock: File,
 }
 
 /// A vault, and the lock on its data directory.
@@ -31,20 +49,57 @@ pub struct Opened {
     _lock: File,
 }
 
-impl Backend {
-    pub async fn open(&self, settings: Settings) -> anyhow::Result<Opened> {
-        let lock = self.lock()?;
-        let index: Arc<dyn Index> = Arc::new(EmbeddedIndex::open(&self.data_dir).await?);
-        let packs = Packs { storage: Arc::new(LocalStorage::new(&self.data_dir)) };
-        let reserving = index.clone();
-        let spool = Spool::open(&self.data_dir.join("spool"), move || MIN_RESERVE_BYTES + reserving.reserve_bytes())?;
-        match Vault::open(index.clone(), packs, spool, settings).await {
-            Ok(vault) => Ok(Opened { vault, _lock: lock }),
+impl Parts {
+    pub async fn open(self, settings: Settings) -> anyhow::Result<Opened> {
+        match Vault::open(self.index.clone(), self.packs, self.spool, settings).await {
+            Ok(vault) => Ok(Opened { vault, _lock: self.lock }),
             Err(error) => {
-                index.close().await?;
+                self.index.close().await?;
                 Err(error.into())
             }
         }
+    }
+}
+
+impl Backend {
+    pub async fn open(&self, settings: Settings) -> anyhow::Result<Opened> {
+        self.check()?;
+        self.parts(self.lock()?).await?.open(settings).await
+    }
+
+    pub async fn parts(&self, lock: File) -> anyhow::Result<Parts> {
+        let packs = self.packs()?;
+        let index: Arc<dyn Index> = match &self.index {
+            Some(url) => Arc::new(PostgresIndex::open(url, self.index_connections.get().into()).await?),
+            None => Arc::new(EmbeddedIndex::open(&self.data_dir).await?),
+        };
+        let reserving = index.clone();
+        let spool = Spool::open(&self.data_dir.join("spool"), move || MIN_RESERVE_BYTES + reserving.reserve_bytes())?;
+        Ok(Parts { index, packs, spool, lock })
+    }
+
+    pub fn packs(&self) -> anyhow::Result<Packs> {
+        self.check()?;
+        Ok(Packs::at(self.packs.as_ref().map_or(&self.data_dir, Path::new))?)
+    }
+
+    /// For commands that must not start a new store where a path was mistyped.
+    pub async fn check_exists(&self) -> anyhow::Result<()> {
+        let packs = self.packs()?;
+        let exists = self.data_dir.join("journal").is_dir() || packs.stamp().await?.is_some();
+        ensure!(exists, "there is no store at {}", packs.storage.location(""));
+        Ok(())
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let is_postgres = |url: &String| url.starts_with("postgres://") || url.starts_with("postgresql://");
+        ensure!(self.index.iter().all(is_postgres), "write --index as postgres://user@host/database");
+        ensure!(self.packs.iter().all(|url| url.starts_with("s3://")), "write --packs as s3://bucket/prefix");
+        ensure!(
+            self.index.is_none() || self.packs.is_some(),
+            "--index needs --packs s3://…: other servers on this index could not read packs on this one's disk"
+        );
+        Ok(())
     }
 
     pub fn lock(&self) -> anyhow::Result<File> {

@@ -13,5 +13,7 @@ pub mod intake;
 pub mod media;
 pub mod model;
 pub mod packs;
+pub mod snapshot;
 pub mod throttle;
+pub mod tls;
 pub mod vault;

@@ -78,7 +78,7 @@ impl Body {
         }
         Ok(match text.len() {
             0 => None,
-            ..=limits::SMALL_DOCUMENT_BYTES => Some(json::parse(&text, what)?),
+            1..=limits::SMALL_DOCUMENT_BYTES => Some(json::parse(&text, what)?),
             _ => Some(blocking(move || json::parse(&text, what)).await?),
         })
     }

@@ -22,6 +22,9 @@ pub struct Metrics {
     durations: Family<Labels<2>, Histogram>,
     index_calls: Counter,
     damaged_batches: Gauge,
+    scrub_findings: Gauge,
+    scrub_finished: Gauge,
+    thumbnail_bytes: Gauge,
     free_bytes: Gauge,
     pub connections: Gauge,
     pub refused_connections: Counter,
@@ -53,6 +56,9 @@ impl Metrics {
             ),
             index_calls: add(list, "index_calls", "Index calls made for requests", Counter::default()),
             damaged_batches: add(list, "damaged_batches", "Batches with a file known to be damaged", Gauge::default()),
+            scrub_findings: add(list, "scrub_findings", "Faults that the last full scrub found", Gauge::default()),
+            scrub_finished: add(list, "scrub_finished_seconds", "When the last full scrub ended", Gauge::default()),
+            thumbnail_bytes: add(list, "thumbnail_cache_bytes", "Memory that thumbnails take", Gauge::default()),
             free_bytes: add(list, "disk_free_bytes", "Free space in the data directory", Gauge::default()),
             connections: add(list, "connections", "Open connections", Gauge::default()),
             refused_connections: add(list, "refused_connections", "Connections over the limit", Counter::default()),
@@ -71,12 +77,18 @@ impl Metrics {
 
     /// A gauge that cannot be read keeps its last value: metrics matter most during an outage.
     pub async fn render(&self, vault: &Vault) -> String {
-        if let Ok(batches) = vault.damaged_batches().await {
+        let (damaged, scrub) = tokio::join!(vault.damaged_batches(), vault.scrub_status());
+        if let Ok(status) = scrub {
+            self.scrub_findings.set(status.findings.cast_signed());
+            self.scrub_finished.set(status.finished_at.map_or(0, |time| time.seconds()));
+        }
+        if let Ok(batches) = damaged {
             self.damaged_batches.set(batches as i64);
         }
         if let Ok(bytes) = vault.spool.free_bytes() {
             self.free_bytes.set(bytes.try_into().unwrap_or(i64::MAX));
         }
+        self.thumbnail_bytes.set(vault.thumbnail_cache_bytes().cast_signed());
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a string takes any text");
         text

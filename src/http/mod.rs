@@ -7,12 +7,13 @@ mod download;
 mod metrics;
 mod observe;
 mod openapi;
+mod page;
 mod params;
 mod problem;
 mod routes;
 mod server;
 pub mod urls;
-mod views;
+pub mod views;
 
 use std::{sync::Arc, time::Duration};
 
@@ -73,7 +74,8 @@ impl App {
 fn router(app: &Arc<App>) -> Router {
     let mut router = Router::from(routes::all())
         .merge(openapi::routes())
-        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "no_route", "there is no such route; /docs lists them"))
+        .merge(page::routes())
+        .fallback(async || Problem::no_route())
         .method_not_allowed_fallback(async |method: Method| {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("this route takes no {method}"))
         })

@@ -55,6 +55,10 @@ impl Problem {
         Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail)
     }
 
+    pub fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "no_route", "there is no such route; /docs lists them")
+    }
+
     pub fn internal() -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the server met a fault; its log has the cause")
     }
@@ -149,6 +153,8 @@ fn refused(refusal: Refusal, detail: String) -> Problem {
         Refusal::NoVersion => (StatusCode::NOT_FOUND, "version_not_found"),
         Refusal::NoSnapshot => (StatusCode::NOT_FOUND, "snapshot_not_found"),
         Refusal::NoUpload => (StatusCode::NOT_FOUND, "upload_not_found"),
+        Refusal::NoPage => (StatusCode::NOT_FOUND, "page_not_found"),
+        Refusal::NoThumbnail => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "no_thumbnail"),
         Refusal::Gone => (StatusCode::GONE, "gone"),
         Refusal::Conflict => (StatusCode::CONFLICT, "conflict"),
         Refusal::Retained => (StatusCode::CONFLICT, "retained"),

@@ -2,6 +2,7 @@
 
 mod embedded;
 mod metered;
+mod postgres;
 
 use std::ops::Bound;
 
@@ -9,8 +10,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
-pub use embedded::EmbeddedIndex;
+pub use embedded::{EmbeddedIndex, JournalRepair};
 pub use metered::{Calls, Metered};
+pub use postgres::PostgresIndex;
 
 pub type Key = Vec<u8>;
 pub type Value = Bytes;
@@ -46,7 +48,7 @@ pub trait Index: Send + Sync {
     async fn close(&self) -> Result<()>;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// Refuses the write unless the key has this value, or is absent.
     Expect(Key, Option<Value>),
@@ -56,7 +58,7 @@ pub enum Op {
 }
 
 /// Adds to a big-endian `i64`, where an absent row is 0. An overflow refuses the write.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Addition {
     pub key: Key,
     pub delta: i64,

@@ -40,3 +40,4 @@ pub const AGGREGATE_PAGE_ROWS: usize = 100_000;
 pub const LISTED_NAMES: usize = 100;
 pub const CONDITIONS: usize = 32;
 pub const COUNTER_COLUMNS: usize = 100;
+pub const THUMBNAIL_SIDES: std::ops::RangeInclusive<u32> = 16..=4096;

@@ -45,6 +45,12 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
+/// An error with each cause that it does not already spell out.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let sources = std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
+    sources.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
+}
+
 /// Serialises a wrapper as its text in JSON, and as the value inside it in rows.
 macro_rules! text_in_json {
     ($name:ident) => {

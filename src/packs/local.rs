@@ -1,6 +1,7 @@
 //! Storage in a folder of the local disk.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io,
     ops::Range,
@@ -15,7 +16,10 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use parking_lot::Mutex;
 
 use super::{Error, ReadShape, Result, SpoolFile, Storage};
-use crate::disk::{self, blocking};
+use crate::{
+    disk::{self, blocking},
+    throttle::Throttle,
+};
 
 const SHAPE: ReadShape = ReadShape { span_bytes: 512 << 10, gap_bytes: 32 << 10, spans_ahead: 1 };
 
@@ -29,26 +33,25 @@ impl LocalStorage {
     pub fn new(root: &Path) -> Self {
         Self { root: root.into(), folders: Arc::default() }
     }
+}
 
-    /// Runs `place`, which gives a file this path, and makes the result durable.
-    async fn add(&self, path: &str, place: impl FnOnce(&Path) -> io::Result<()> + Send + 'static) -> Result<()> {
+#[async_trait]
+impl Storage for LocalStorage {
+    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()> {
         let (path, folders) = (self.root.join(path), self.folders.clone());
         let add = move || {
             let folder = disk::parent(&path);
             let making = folders.lock();
             disk::create_directory(folder)?;
             drop(making);
-            place(&path)?;
+            // An operator can mount another disk on a part of the data directory.
+            fs::rename(file.path(), &path).or_else(|error| match error.kind() {
+                io::ErrorKind::CrossesDevices => copy_file(file.path(), &path, drop),
+                _ => Err(error),
+            })?;
             disk::sync_directory(folder)
         };
         Ok(blocking(add).await?)
-    }
-}
-
-#[async_trait]
-impl Storage for LocalStorage {
-    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()> {
-        self.add(path, move |path| fs::rename(file.path(), path)).await
     }
 
     async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
@@ -78,6 +81,43 @@ impl Storage for LocalStorage {
         Ok(blocking(delete).await?)
     }
 
+    /// Hard links cost neither time nor space, so only real copies are throttled.
+    async fn copy(&self, pairs: Vec<(String, String)>, throttle: &Throttle) -> Result<Vec<String>> {
+        let (root, throttle, making) = (self.root.clone(), throttle.clone(), self.folders.clone());
+        let runtime = tokio::runtime::Handle::current();
+        blocking(move || {
+            let (mut folders, mut missing) = (BTreeSet::new(), Vec::new());
+            for (from, to) in pairs {
+                let (source, target) = (root.join(&from), root.join(to));
+                if folders.insert(disk::parent(&target).to_owned()) {
+                    let _making = making.lock();
+                    disk::create_directory(disk::parent(&target))?;
+                }
+                let copied = fs::hard_link(&source, &target)
+                    .or_else(|_| copy_file(&source, &target, |bytes| runtime.block_on(throttle.pass(bytes))));
+                missing.extend(disk::if_present(copied)?.is_none().then_some(from));
+            }
+            folders.iter().try_for_each(|folder| disk::sync_directory(folder))?;
+            Ok(missing)
+        })
+        .await
+    }
+
+    async fn delete_folder(&self, folder: &str) -> Result<()> {
+        Ok(disk::if_present(tokio::fs::remove_dir_all(self.root.join(folder)).await).map(drop)?)
+    }
+
+    async fn folders(&self, folder: &str) -> Result<Vec<String>> {
+        let folder = self.root.join(folder);
+        blocking(move || {
+            let entries =
+                disk::if_present(fs::read_dir(folder))?.into_iter().flatten().collect::<io::Result<Vec<_>>>()?;
+            let folders = entries.iter().filter(|entry| entry.path().is_dir());
+            Ok(folders.map(|entry| entry.file_name().to_string_lossy().into()).collect())
+        })
+        .await
+    }
+
     fn list(&self, folder: &str) -> BoxStream<'static, Result<String>> {
         let pages = stream::try_unfold((self.root.clone(), vec![folder.to_owned()]), |(root, mut folders)| {
             blocking(move || {
@@ -101,6 +141,15 @@ impl Storage for LocalStorage {
     fn location(&self, path: &str) -> String {
         self.root.join(path).display().to_string()
     }
+}
+
+fn copy_file(source: &Path, target: &Path, mut pace: impl FnMut(u64)) -> io::Result<()> {
+    let (source, mut copy) = (File::open(source)?, SpoolFile::new_in(disk::parent(target))?);
+    while let copied @ 1.. = io::copy(&mut io::Read::take(&source, 4 << 20), copy.as_file_mut())? {
+        pace(copied);
+    }
+    copy.as_file().sync_all()?;
+    copy.persist(target).map(drop).map_err(io::Error::from)
 }
 
 fn read_error(path: &Path, error: io::Error) -> Error {

@@ -1,10 +1,12 @@
 //! Packs: immutable files of blobs, each written by one upload and owned by one batch.
 
+mod check;
 mod content;
 mod draft;
 mod format;
 mod local;
 mod reader;
+mod s3;
 mod spool;
 mod storage;
 
@@ -16,6 +18,7 @@ pub use content::{Content, ContentBuilder};
 pub use draft::Draft;
 pub use format::{Stamp, Trailer, TrailerFile};
 pub use local::LocalStorage;
+pub use s3::S3Storage;
 pub use spool::{FileSlice, Spool, SpoolFile};
 pub use storage::{ReadShape, Storage};
 
@@ -28,9 +31,22 @@ pub struct Packs {
 }
 
 impl Packs {
+    /// `location` is a folder, or `s3://bucket/prefix`.
+    pub fn at(location: &std::path::Path) -> Result<Self> {
+        let storage: Arc<dyn Storage> = match location.to_str().filter(|text| text.starts_with("s3://")) {
+            Some(url) => Arc::new(S3Storage::from_env(url)?),
+            None => Arc::new(LocalStorage::new(&std::path::absolute(location)?)),
+        };
+        Ok(Self { storage })
+    }
+
     /// 256 folders keep each one small.
     pub fn path(pack: PackId) -> String {
         format!("packs/{:02x}/{pack}.pack", pack.0[0])
+    }
+
+    pub fn id_at(path: &str) -> Option<PackId> {
+        path.rsplit('/').next()?.strip_suffix(".pack")?.parse().ok()
     }
 
     pub async fn publish(&self, pack: PackId, sealed: Arc<SpoolFile>) -> Result<()> {
@@ -43,10 +59,7 @@ impl Packs {
 
     /// Every pack that is there, in no order.
     pub fn list(&self) -> impl Stream<Item = Result<PackId>> + use<> {
-        self.storage.list("packs").try_filter_map(|path| {
-            let name = path.rsplit('/').next().and_then(|name| name.strip_suffix(".pack"));
-            std::future::ready(Ok(name.and_then(|name| name.parse().ok())))
-        })
+        self.storage.list("packs").try_filter_map(|path| std::future::ready(Ok(Self::id_at(&path))))
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     content::Source,
     format::{CHUNK_BYTES, TABLE_ENTRY_BYTES, mask},
 };
-use crate::model::{Blob, Digest, Location};
+use crate::model::{Blob, Location};
 
 /// Smaller pieces are copied together, since the socket takes only so many in one call.
 const JOIN_BELOW_BYTES: u64 = 32 << 10;
@@ -58,16 +58,6 @@ impl Packs {
 
     pub fn read_blob(&self, blob: Blob, location: Option<Location>) -> BoxStream<'static, Result<Bytes>> {
         self.read(Arc::new(Content::of(blob, location)), 0..blob.size)
-    }
-
-    /// Reads a whole blob against its BLAKE3, and reports each piece's length.
-    pub async fn check(&self, blob: Blob, location: Location, mut progress: impl AsyncFnMut(u64)) -> Result<()> {
-        let (mut pieces, mut hasher) = (self.read_blob(blob, Some(location)), blake3::Hasher::new());
-        while let Some(piece) = pieces.try_next().await? {
-            hasher.update(&piece);
-            progress(piece.len() as u64).await;
-        }
-        if Digest::from(hasher.finalize()) == blob.blake3 { Ok(()) } else { Err(mismatch(location)) }
     }
 
     async fn read_parts(&self, content: &Content, parts: Range<usize>) -> Result<Vec<Bytes>> {

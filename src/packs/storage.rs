@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use super::{Result, SpoolFile};
+use crate::throttle::Throttle;
 
 /// A file appears whole or not at all, and is durable once the call that made it returns.
 #[async_trait]
@@ -21,6 +22,15 @@ pub trait Storage: Send + Sync {
 
     /// Succeeds for a missing file too.
     async fn delete(&self, path: &str) -> Result<()>;
+
+    /// Gives each file a second path that outlives the first. Returns the sources that are missing.
+    async fn copy(&self, pairs: Vec<(String, String)>, throttle: &Throttle) -> Result<Vec<String>>;
+
+    /// Succeeds for a missing folder too.
+    async fn delete_folder(&self, folder: &str) -> Result<()>;
+
+    /// The names of the folders in a folder, in no order.
+    async fn folders(&self, folder: &str) -> Result<Vec<String>>;
 
     /// The paths of all files at any depth below a folder, in no order.
     fn list(&self, folder: &str) -> BoxStream<'static, Result<String>>;

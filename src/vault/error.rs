@@ -36,6 +36,9 @@ pub enum Refusal {
     NoVersion,
     NoSnapshot,
     NoUpload,
+    NoPage,
+    /// The file is no picture, or none that can be decoded.
+    NoThumbnail,
     /// Pruned or erased.
     Gone,
     Conflict,

@@ -22,6 +22,7 @@ pub enum Global {
     Fence = b'S',
     Untidy = b'T',
     UploadTimer = b'U',
+    Scrub = b'V',
 }
 
 /// The rows of a collection.

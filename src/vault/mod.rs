@@ -20,10 +20,12 @@ mod search;
 mod staging;
 mod store;
 mod sweep;
+mod thumbnails;
 mod tokens;
 mod totals;
 mod turns;
 mod uploads;
+mod whole;
 
 use std::{sync::Arc, time::Duration};
 
@@ -42,6 +44,7 @@ pub use staging::{Staging, check_upload_size};
 pub use sweep::{Sweep, SweepReport};
 pub use totals::Totals;
 pub use uploads::Upload;
+pub use whole::{Export, Finding, Item, LEASE, Lease, Mended, ScrubStatus, Verification};
 
 use crate::{
     index::{Index, Metered},
@@ -56,6 +59,7 @@ pub struct Vault {
     pub settings: Settings,
     pub store: StoreId,
     cache: read::Cache,
+    thumbnails: thumbnails::Thumbnails,
     turns: turns::Turns,
 }
 
@@ -88,7 +92,12 @@ impl Vault {
     pub async fn open(index: Arc<dyn Index>, packs: Packs, spool: Spool, settings: Settings) -> Result<Arc<Self>> {
         let index = Metered(index);
         let store = store::identify(&index, &packs, &spool).await?;
-        Ok(Arc::new(Self { index, packs, spool, settings, store, cache: read::cache(), turns: turns::Turns::new() }))
+        Ok(Arc::new(Self::assemble(index, packs, spool, settings, store)))
+    }
+
+    fn assemble(index: Metered, packs: Packs, spool: Spool, settings: Settings, store: StoreId) -> Self {
+        let (cache, thumbnails, turns) = (read::cache(), thumbnails::Thumbnails::new(), turns::Turns::new());
+        Self { index, packs, spool, settings, store, cache, thumbnails, turns }
     }
 
     pub async fn close(&self) -> Result<()> {

@@ -112,6 +112,9 @@ impl Vault {
     /// `false` means that the race was lost, and nothing changed.
     pub(super) async fn apply(&self, mutation: Mutation) -> Result<bool> {
         let collection = mutation.address.collection.clone();
+        if mutation.head.erased_at != mutation.before.erased_at {
+            self.thumbnails.forget(&mutation.address);
+        }
         match self.index.write(mutation.into_ops(), Durability::Synced).await? {
             Outcome::Applied(_) => Ok(true),
             Outcome::Refused => Ok(false),

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::{Refusal, Result, Vault};
 use crate::{
+    disk::blocking,
     media,
     model::{Blob, FileName, Media, Time, limits},
     packs::Draft,
@@ -63,6 +64,21 @@ impl Staging {
     /// Gives an earlier file a second name. `false` if there is no such file.
     pub fn link(&mut self, name: FileName, earlier: &FileName) -> Result<bool> {
         self.files.get(earlier).cloned().map_or(Ok(false), |staged| self.add(name, staged).map(|()| true))
+    }
+
+    /// Reads the headers of all pictures and videos, in one trip off the async threads.
+    pub(super) async fn probe_media(&mut self) -> Result<()> {
+        let mut files = Vec::new();
+        for staged in self.files.values().filter(|staged| media::has_media(staged.content_type)) {
+            files.push((staged.content_type, self.draft.read(&staged.blob).await?));
+        }
+        if !files.is_empty() {
+            let probed: Vec<_> =
+                blocking(|| files.into_iter().map(|(kind, bytes)| media::probe(kind, bytes)).collect()).await;
+            let files = self.files.values_mut().filter(|staged| media::has_media(staged.content_type));
+            files.zip(probed).for_each(|(staged, media)| staged.media = media);
+        }
+        Ok(())
     }
 
     pub fn has(&self, name: &FileName) -> bool {

@@ -28,6 +28,12 @@ pub enum Stage {
     Ready,
     /// A snapshot is being loaded.
     Restoring,
+    /// The journal was repaired, and the rows may not agree yet.
+    Repairing,
+}
+
+pub fn store_row(store: StoreId, stage: Stage) -> (index::Key, StoreRow) {
+    (Global::Store.path().0, StoreRow { format: FORMAT_VERSION, store, stage })
 }
 
 /// The index gets the id first, so servers that start together agree on it.
@@ -56,6 +62,9 @@ pub async fn identify(index: &Metered, packs: &Packs, spool: &Spool) -> Result<S
             }
             (Some(StoreRow { stage: Stage::Restoring, .. }), _) => {
                 return Err(refuse("a restore into this store did not finish; empty it and restore again".into()));
+            }
+            (Some(StoreRow { stage: Stage::Repairing, .. }), _) => {
+                return Err(refuse("a repair of this store did not finish; run batchvault repair again".into()));
             }
             (Some(StoreRow { stage: Stage::Ready, store, .. }), Some(_)) => return Ok(store),
             (Some(StoreRow { stage: Stage::Ready, store, .. }), None) => {

@@ -40,6 +40,10 @@ impl Totals {
         Self::from_columns(std::array::from_fn(|column| self.columns()[column] - other.columns()[column]))
     }
 
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self::from_columns(std::array::from_fn(|column| self.columns()[column] + other.columns()[column]))
+    }
+
     /// Adds these differences to a collection. `spread` picks the stripe.
     pub(super) fn additions(self, collection: &CollectionName, spread: u8, quota: Option<Quota>) -> Vec<Op> {
         let changed = (0..COLUMNS).zip(self.columns()).filter(|(_, delta)| *delta != 0);
@@ -70,6 +74,7 @@ pub fn over_quota(collection: &CollectionName) -> Error {
 
 pub struct Tally {
     pub totals: Totals,
+    pub with_expired: Totals,
     quota_stripe: i64,
     /// Expectations that hold while the totals do.
     pub unchanged: Vec<Op>,
@@ -100,7 +105,7 @@ impl Vault {
         while let Some(page) = expired.next().await? {
             totals = page.iter().try_fold(totals, |totals, (_, value)| decode(value).map(|due| totals.minus(due)))?;
         }
-        Ok(Tally { totals, quota_stripe, unchanged })
+        Ok(Tally { totals, with_expired: Totals::from_columns(columns), quota_stripe, unchanged })
     }
 
     pub(super) async fn quota(&self, collection: &CollectionName, policy: &Policy) -> Result<Option<Quota>> {

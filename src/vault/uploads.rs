@@ -51,6 +51,12 @@ fn path(collection: &CollectionName, id: UploadId) -> Path {
     Kind::Upload.of(collection).bytes(&id.0)
 }
 
+/// The row of the segment that a pack's trailer calls `id/offset`.
+pub fn segment_key(collection: &CollectionName, name: &FileName) -> Option<Key> {
+    let (id, offset) = name.as_str().split_once('/')?;
+    Some(path(collection, id.parse().ok()?).number(offset.parse().ok()?).0)
+}
+
 fn timer(collection: &CollectionName, id: UploadId, upload: &Upload) -> Key {
     Global::UploadTimer.path().time(upload.expires_at).text(collection.as_str()).bytes(&id.0).0
 }

@@ -10,6 +10,8 @@ mod links;
 mod operations;
 mod search;
 mod session;
+mod snapshots;
+mod thumbnails;
 mod tokens;
 mod tus;
 mod uploads;
@@ -37,6 +39,7 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(history::list_versions))
         .routes(routes!(history::file_history))
         .routes(routes!(files::get_file, files::put_file, files::delete_file))
+        .routes(routes!(thumbnails::get_thumbnail))
         .routes(routes!(search::find_files))
         .routes(routes!(search::aggregate))
         .routes(routes!(search::list_events))
@@ -53,6 +56,8 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(links::create_link))
         .routes(routes!(session::sign_in, session::get_session, session::sign_out))
+        .routes(routes!(snapshots::take_snapshot, snapshots::list_snapshots))
+        .routes(routes!(snapshots::delete_snapshot))
         .routes(routes!(operations::sweep))
         .routes(routes!(operations::health))
         .routes(routes!(operations::readiness))

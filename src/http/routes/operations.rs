@@ -40,6 +40,9 @@ pub async fn sweep(
 ) -> Result<Json<SweepReport>> {
     caller.require_operator()?;
     let sweep = Sweep { dry_run: params.dry_run == Some(true), erase_now: true, ..Sweep::default() };
+    if !sweep.dry_run {
+        crate::snapshot::clean_up(&app.vault).await?;
+    }
     Ok(Json(app.vault.sweep(&sweep).await?))
 }
 

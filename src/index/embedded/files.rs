@@ -26,12 +26,13 @@ impl JournalFiles {
     }
 
     pub fn check_complete(&self) -> Result<()> {
+        self.missing().next().map_or(Ok(()), |path| Err(journal_damage(&format!("{} is missing", path.display()))))
+    }
+
+    pub fn missing(&self) -> impl Iterator<Item = PathBuf> {
         let first = self.checkpoint.unwrap_or(1);
         let last = self.segments.last().copied().or(self.checkpoint).unwrap_or(0);
-        match (first..=last).find(|number| !self.segments.contains(number)) {
-            Some(missing) => Err(journal_damage(&format!("{} is missing", self.segment_path(missing).display()))),
-            None => Ok(()),
-        }
+        (first..=last).filter(|number| !self.segments.contains(number)).map(|number| self.segment_path(number))
     }
 
     pub fn next_number(&self) -> u64 {

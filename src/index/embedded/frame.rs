@@ -14,7 +14,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 use crate::{
     index::{Error, Result},
-    model::{FORMAT_VERSION, RandomId},
+    model::{Digest, FORMAT_VERSION, RandomId},
 };
 
 const FILE_MAGIC: &[u8; 8] = b"BVJOURNL";
@@ -45,7 +45,8 @@ pub fn records(mut payload: Bytes) -> impl Iterator<Item = Record> {
 pub struct FrameFile {
     pub file: File,
     pub path: PathBuf,
-    pub salt: [u8; 16],
+    /// `None` where the header is damaged. Frames are then known by their payload's checksum alone.
+    salt: Option<[u8; 16]>,
     /// Where the next frame is read or written.
     pub offset: u64,
 }
@@ -57,7 +58,7 @@ impl FrameFile {
         let mut header = [FILE_MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &salt].concat();
         header.put_u32_le(crc32fast::hash(&header));
         file.write_all_at(&header, 0)?;
-        Ok(Self { file, path: path.into(), salt, offset: FILE_HEADER_BYTES })
+        Ok(Self { file, path: path.into(), salt: Some(salt), offset: FILE_HEADER_BYTES })
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -72,10 +73,24 @@ impl FrameFile {
         let format = (&header[8..]).get_u32_le();
         if format > FORMAT_VERSION {
             let path = path.display();
-            return Err(Error::Damaged(format!("{path} has format {format}, which needs a newer batchvault")));
+            return Err(Error::Unavailable(format!("{path} has format {format}, which needs a newer batchvault")));
         }
-        let salt = header[12..28].try_into().expect("16 bytes");
+        let salt = header[12..28].try_into().ok();
         Ok(Self { file, path: path.into(), salt, offset: FILE_HEADER_BYTES })
+    }
+
+    pub fn open_damaged(path: &Path) -> Result<Self> {
+        match Self::open(path) {
+            Err(Error::Damaged(_)) => {
+                Ok(Self { file: File::open(path)?, path: path.into(), salt: None, offset: FILE_HEADER_BYTES })
+            }
+            other => other,
+        }
+    }
+
+    /// Identifies this file at its present offset.
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of(&[self.salt.unwrap_or_default().as_slice(), &self.offset.to_le_bytes()].concat())
     }
 
     pub fn append(&mut self, payload: &[u8]) -> io::Result<()> {
@@ -126,11 +141,12 @@ impl FrameFile {
     }
 
     fn is_header(&self, header: &[u8], offset: u64) -> bool {
-        header.starts_with(FRAME_MAGIC) && header[12..] == self.header_checksum(&header[..12], offset).to_le_bytes()
+        header.starts_with(FRAME_MAGIC)
+            && (self.salt.is_none() || header[12..] == self.header_checksum(&header[..12], offset).to_le_bytes())
     }
 
     fn header_checksum(&self, fields: &[u8], offset: u64) -> u32 {
-        crc32fast::hash(&[&self.salt, offset.to_le_bytes().as_slice(), fields].concat())
+        crc32fast::hash(&[&self.salt.unwrap_or_default(), offset.to_le_bytes().as_slice(), fields].concat())
     }
 }
 
@@ -146,7 +162,7 @@ fn damaged(path: &Path, offset: u64) -> Error {
 }
 
 pub fn journal_damage(finding: &str) -> Error {
-    Error::Damaged(format!("{finding}. Copy the data directory aside, then put back journal/ from a backup"))
+    Error::Damaged(format!("{finding}. Run batchvault repair, which keeps all that is intact and says what was lost"))
 }
 
 /// The payloads of a finished file. Its last frame is empty, which shows that nothing was cut off.

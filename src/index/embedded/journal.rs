@@ -77,7 +77,7 @@ impl Journal {
 
     /// Identifies this journal at its present length.
     pub fn fingerprint(&self) -> Digest {
-        Digest::of(&[self.tail.salt.as_slice(), &self.tail.offset.to_le_bytes()].concat())
+        self.tail.fingerprint()
     }
 
     pub fn check_working(&self) -> Result<()> {

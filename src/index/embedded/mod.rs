@@ -5,6 +5,7 @@ mod engine;
 mod files;
 mod frame;
 mod journal;
+mod repair;
 mod table;
 mod writer;
 
@@ -20,6 +21,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 
+pub use self::repair::JournalRepair;
 use self::{engine::Engine, writer::Request};
 use super::{Compaction, Direction, Durability, Error, Index, Key, KeyRange, Op, Outcome, Result, Row, Value};
 use crate::disk::blocking;

@@ -79,6 +79,10 @@ impl Table {
         }
     }
 
+    pub fn rows(&self) -> impl Iterator<Item = Result<(Bytes, Bytes)>> {
+        self.db.iter().map(|row| Ok(row.map(|(key, value)| (Bytes::from_owner(key), Bytes::from_owner(value)))?))
+    }
+
     pub fn apply(&self, payload: Bytes) -> Result<()> {
         for (key, value) in records(payload) {
             match value {

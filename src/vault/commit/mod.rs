@@ -144,6 +144,7 @@ impl Vault {
             if commit.attached.is_none() {
                 commit.attached = Some(self.attach_uploads(origin, write, &mut commit.staging).await?);
                 checksums::check_uploaded(&write.change, &mut commit.staging).await?;
+                commit.staging.probe_media().await?;
             }
             let (address, race) = match &mut contest {
                 Some(contest) => contest,

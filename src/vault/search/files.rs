@@ -39,10 +39,16 @@ impl FileFilter {
         Ok(Self { content_type, name, min_size, max_size })
     }
 
-    pub fn accepts(&self, name: &str, content_type: &str, size: u64) -> bool {
+    pub fn accepts_type(&self, content_type: &str) -> bool {
         self.content_type.as_ref().is_none_or(|start| content_type.starts_with(start))
-            && (self.min_size.unwrap_or(0)..=self.max_size.unwrap_or(u64::MAX)).contains(&size)
-            && self.name.as_ref().is_none_or(|glob| glob.matches(name))
+    }
+
+    pub fn accepts_size(&self, size: u64) -> bool {
+        (self.min_size.unwrap_or(0)..=self.max_size.unwrap_or(u64::MAX)).contains(&size)
+    }
+
+    pub fn accepts_name(&self, name: &str) -> bool {
+        self.name.as_ref().is_none_or(|glob| glob.matches(name))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -67,7 +73,9 @@ pub fn matches(
     reading: &Reading,
     FileEntry { name, file, .. }: &FileEntry,
 ) -> bool {
-    files.accepts(name.as_str(), &file.content_type, file.blob.size)
+    files.accepts_type(&file.content_type)
+        && files.accepts_size(file.blob.size)
+        && files.accepts_name(name.as_str())
         && batches.accepts(&reading.batch.attributes, Some(&file.attributes))
 }
 

@@ -53,9 +53,11 @@ impl BatchFilter {
     }
 
     pub fn covers(&self, batch: &BatchId, created_at: Time) -> bool {
-        batch.as_str().starts_with(&self.prefix)
-            && self.since.is_none_or(|since| since <= created_at)
-            && self.until.is_none_or(|until| created_at < until)
+        batch.as_str().starts_with(&self.prefix) && self.spans(created_at)
+    }
+
+    pub fn spans(&self, created_at: Time) -> bool {
+        self.since.is_none_or(|since| since <= created_at) && self.until.is_none_or(|until| created_at < until)
     }
 
     /// A file's attributes lie over its batch's.

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use super::{AT_ONCE, SweepReport};
 use crate::{
     index::Op,
-    model::{PackId, RandomId, Time},
+    model::{PackId, RandomId},
     packs::Packs,
     vault::{
         Address, Result, Vault,
@@ -15,14 +15,12 @@ use crate::{
         keys::Global,
         loose::{self, LoosePack},
         rows::{Stored, encode, put},
+        whole::Fence,
     },
 };
 
 /// A lost journal tail would make a committed pack look abandoned, so there is time to notice.
 const ABANDONED_AFTER: Duration = Duration::from_hours(7 * 24);
-
-/// The snapshots being taken, each with the end of its lease. No pack is claimed while one runs.
-pub type Fence = Vec<(RandomId, Time)>;
 
 impl Vault {
     pub(super) async fn delete_garbage(&self, dry_run: bool, report: &mut SweepReport) -> Result<()> {

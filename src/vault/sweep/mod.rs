@@ -8,8 +8,6 @@ mod prune;
 mod repack;
 mod tidy;
 
-use std::{sync::Arc, time::Duration};
-
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -54,19 +52,9 @@ pub struct SweepReport {
 }
 
 impl Vault {
-    pub async fn sweep_for_ever(self: Arc<Self>, sweep: Sweep, pause: Duration) {
-        loop {
-            tokio::time::sleep(pause).await;
-            match self.sweep(&sweep).await {
-                Ok(report) if (SweepReport { waiting_packs: 0, ..report.clone() }) == SweepReport::default() => {}
-                Ok(report) => tracing::info!(?report, "swept"),
-                Err(error) => tracing::error!(%error, "the sweep failed, and will be tried again"),
-            }
-        }
-    }
-
     pub async fn sweep(&self, sweep: &Sweep) -> Result<SweepReport> {
         let _one_at_a_time = self.turns.sweeping.lock().await;
+        self.thumbnails.forget_old();
         let mut report = SweepReport { dry_run: sweep.dry_run, ..SweepReport::default() };
         let path = Global::Collection.path();
         let mut collections = self.scan(path.range());

@@ -1,8 +1,11 @@
 //! `batchvault serve`.
 
-use std::{fs, io::IsTerminal, num::NonZeroU64, path::Path, sync::Arc, time::Duration};
+mod admin;
+mod chores;
 
-use anyhow::{Context, ensure};
+use std::{io::IsTerminal, sync::Arc, time::Duration};
+
+use anyhow::Context;
 use axum::http::HeaderValue;
 use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -13,12 +16,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::{Access, new_secret},
+    access::Access,
     backend::Backend,
-    disk,
     http::{self, App, Options},
-    throttle::Throttle,
-    vault::{Settings, Sweep, Vault},
+    vault::{Settings, Vault},
 };
 
 /// For the journal, sled, listeners and background work.
@@ -50,12 +51,8 @@ pub struct Serve {
     /// How long running requests get to finish at a shutdown
     #[arg(long, env = "BATCHVAULT_SHUTDOWN_SECONDS", default_value_t = 30, value_name = "N", value_parser = seconds(0))]
     shutdown_seconds: u64,
-    /// The pause between sweeps; 0 leaves sweeping to POST /v1/sweep
-    #[arg(long, env = "BATCHVAULT_SWEEP_SECONDS", default_value_t = 60, value_name = "N", value_parser = seconds(0))]
-    sweep_seconds: u64,
-    /// How fast a background sweep may copy packs; 0 for no limit
-    #[arg(long, env = "BATCHVAULT_SWEEP_BYTES_PER_SECOND", default_value = "64MiB", value_name = "SIZE")]
-    sweep_bytes_per_second: ByteSize,
+    #[command(flatten)]
+    chores: chores::Chores,
     /// How long a replaced pack stays for downloads that are still reading it
     #[arg(long, env = "BATCHVAULT_GRACE_SECONDS", default_value_t = 3600, value_name = "N", value_parser = seconds(0))]
     grace_seconds: u64,
@@ -113,7 +110,7 @@ impl Serve {
 
     async fn serve_from(self, vault: &Arc<Vault>, max_connections: usize) -> anyhow::Result<()> {
         let mut access = Access::new(vault.clone());
-        let token = set_admin_token(&mut access, &self.backend).await?;
+        let token = admin::set_token(&mut access, &self.backend).await?;
         let listener = listen(&self.listen).await.with_context(|| format!("cannot listen on {}", self.listen))?;
         let stop = stop_on_signal()?;
         let url = format!("http://{}", listener.local_addr()?);
@@ -122,12 +119,7 @@ impl Serve {
         println!("Try: curl -H \"Authorization: Bearer {}\" {url}/v1/collections", token.in_shell);
         println!("Browse at {url}/ and read the API at {url}/docs");
 
-        if self.sweep_seconds > 0 {
-            let sweep =
-                Sweep { throttle: Throttle::new(NonZeroU64::new(self.sweep_bytes_per_second.0)), ..Sweep::default() };
-            let sweeping = vault.clone().sweep_for_ever(sweep, Duration::from_secs(self.sweep_seconds));
-            tokio::spawn(stop.clone().run_until_cancelled_owned(sweeping));
-        }
+        self.chores.start(vault, &stop);
         let options = Options {
             stall_timeout: Duration::from_secs(self.stall_seconds),
             shutdown_timeout: Duration::from_secs(self.shutdown_seconds),
@@ -169,42 +161,4 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
         });
     }
     Ok(stop)
-}
-
-/// Where to find the admin token, without showing it.
-struct TokenHint {
-    place: String,
-    in_shell: String,
-}
-
-async fn set_admin_token(access: &mut Access, backend: &Backend) -> anyhow::Result<TokenHint> {
-    const VARIABLE: &str = "BATCHVAULT_ADMIN_TOKEN";
-    let check = |text: &str, source: &str| {
-        let secret = text.trim_start_matches('\u{feff}').trim().to_owned();
-        ensure!(
-            !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic()),
-            "{source} must be one word of ASCII"
-        );
-        Ok(secret)
-    };
-    if let Some(text) = std::env::var_os(VARIABLE) {
-        access.set_admin(&check(&text.to_string_lossy(), VARIABLE)?, true).await?;
-        return Ok(TokenHint { place: format!("in {VARIABLE}"), in_shell: format!("${VARIABLE}") });
-    }
-    let path = std::path::absolute(backend.data_dir.join("admin.token"))?;
-    let secret =
-        match disk::if_present(fs::read_to_string(&path)).with_context(|| format!("cannot read {}", path.display()))? {
-            Some(text) => check(&text, &path.to_string_lossy())?,
-            None => {
-                let secret = new_secret(None);
-                disk::write_atomically(&path, format!("{secret}\n").as_bytes())?;
-                secret
-            }
-        };
-    access.set_admin(&secret, true).await?;
-    Ok(TokenHint { place: format!("in {}", path.display()), in_shell: format!("$(cat {})", shell_word(&path)) })
-}
-
-fn shell_word(path: &Path) -> String {
-    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
 }

@@ -1,0 +1,180 @@
+//! The HTTP client behind `push`, `pull`, `ls`, `token` and `snapshot`.
+
+use std::{str::FromStr, time::Duration};
+
+use anyhow::Context;
+use reqwest::{Method, RequestBuilder, Response};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use super::exit::Failure;
+use crate::{
+    http::urls,
+    model::{BatchId, CollectionName, Digest, FileName, Invalid, Time, Version},
+};
+
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct Server {
+    /// The server's address
+    #[arg(long, env = "BATCHVAULT_URL", default_value = "http://127.0.0.1:8080", global = true)]
+    url: String,
+    /// A token; other users of this machine can see a flag, but not the variable
+    #[arg(long, env = "BATCHVAULT_TOKEN", hide_env_values = true, global = true)]
+    token: Option<String>,
+    /// How often to try again when the server or the network fails
+    #[arg(long, env = "BATCHVAULT_RETRIES", default_value_t = 5, value_name = "N", global = true)]
+    retries: u32,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    pub url: String,
+    token: String,
+    retries: u32,
+}
+
+/// The server's `application/problem+json`.
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("{detail}")]
+pub struct Refused {
+    pub status: u16,
+    pub code: String,
+    detail: String,
+}
+
+pub fn status(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refused>().map(|refused| refused.status)
+}
+
+impl Server {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        crate::tls::install();
+        let token = self.token.as_deref().map(|token| token.trim_start_matches('\u{feff}').trim());
+        let token = token.filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()));
+        let token =
+            token.ok_or(Failure::Usage("set BATCHVAULT_TOKEN; the server prints where its admin token is".into()))?;
+        let url = reqwest::Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or(Failure::Usage("write BATCHVAULT_URL as http://127.0.0.1:8080".into()))?;
+        let mut builder =
+            reqwest::Client::builder().connect_timeout(CONNECT_TIME).redirect(reqwest::redirect::Policy::none());
+        if url.scheme() == "http" {
+            // A machine without root certificates can still speak plain HTTP.
+            builder = builder.tls_certs_only([]);
+        }
+        Ok(Client {
+            http: builder.build()?,
+            url: url.as_str().trim_end_matches('/').into(),
+            token: token.into(),
+            retries: self.retries,
+        })
+    }
+}
+
+impl Client {
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    /// Anything but a success is an error.
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(reqwest::Error::without_url);
+        let response = response.with_context(|| format!("the request to {} failed", self.url))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let foreign = |_| Refused {
+            status: status.as_u16(),
+            code: String::new(),
+            detail: format!("{} answered {status}", self.url),
+        };
+        Err(response.json().await.unwrap_or_else(foreign).into())
+    }
+
+    /// Repeats `attempt` while it fails for a reason that can pass. It must be safe to repeat.
+    pub async fn retrying<T>(&self, mut attempt: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let can_pass = |error: &anyhow::Error| {
+            error.is::<reqwest::Error>() || matches!(status(error), Some(408 | 412 | 429 | 502..=504))
+        };
+        for failures in 0..self.retries {
+            match attempt().await {
+                Err(error) if can_pass(&error) => {
+                    let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_PAUSE);
+                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        attempt().await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.retrying(async || Ok(self.send(self.request(Method::GET, path)).await?.json().await?)).await
+    }
+
+    /// Visits every item of a list as the server wrote it, so that long numbers keep their digits.
+    /// `path` ends where a parameter can follow.
+    pub async fn each<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        mut visit: impl FnMut(&RawValue, T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(alias = "files")]
+            items: Vec<Box<RawValue>>,
+            next_cursor: Option<String>,
+        }
+        let mut cursor = Some(String::new());
+        while let Some(position) = cursor {
+            let page: Page = self.get(&format!("{path}limit=1000&cursor={}", urls::escape(&position))).await?;
+            page.items.iter().try_for_each(|item| visit(item, serde_json::from_str(item.get())?))?;
+            cursor = page.next_cursor;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct RemoteBatch {
+    pub version: Version,
+    pub files: Vec<RemoteFile>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct RemoteFile {
+    pub name: FileName,
+    pub size: u64,
+    pub blake3: Digest,
+    pub modified_at: Time,
+}
+
+/// `COLLECTION`, or `COLLECTION/BATCH`. The id can have slashes of its own.
+#[derive(Clone)]
+pub struct Place {
+    pub collection: CollectionName,
+    pub batch: Option<BatchId>,
+}
+
+impl FromStr for Place {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (collection, batch) = text.split_once('/').unwrap_or((text, ""));
+        Ok(Self { collection: collection.parse()?, batch: (!batch.is_empty()).then(|| batch.parse()).transpose()? })
+    }
+}
+
+impl Place {
+    pub fn batch(&self) -> Result<&BatchId, Failure> {
+        self.batch
+            .as_ref()
+            .ok_or_else(|| Failure::Usage(format!("name a batch, as {}/CL-2026-0042", self.collection.as_str())))
+    }
+}

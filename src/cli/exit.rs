@@ -1,0 +1,57 @@
+//! Exit codes, named for what a script does next.
+
+use std::{io, process::ExitCode};
+
+use super::{client::Refused, output};
+use crate::{index, packs, vault};
+
+pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 not allowed, 5 conflict, \
+    6 unavailable (try again), 7 damage found";
+
+/// A failure that the command itself has found.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Damage(String),
+}
+
+pub fn code(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // The reader has all that it wants, as with `| head`.
+    if error.downcast_ref::<output::Closed>().is_some_and(|closed| closed.0.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    output::warn(&error);
+    ExitCode::from(error.chain().find_map(classify).unwrap_or(1))
+}
+
+fn classify(error: &(dyn std::error::Error + 'static)) -> Option<u8> {
+    if let Some(failure) = error.downcast_ref::<Failure>() {
+        return Some(match failure {
+            Failure::Usage(_) => 2,
+            Failure::Conflict(_) => 5,
+            Failure::Damage(_) => 7,
+        });
+    } else if let Some(Refused { status, code, .. }) = error.downcast_ref() {
+        return match status {
+            _ if code == "damaged" => Some(7),
+            404 | 410 => Some(3),
+            401 | 403 => Some(4),
+            409 | 412 => Some(5),
+            502..=504 => Some(6),
+            _ => None,
+        };
+    }
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(vault::Error::Refused(vault::Refusal::NoSnapshot | vault::Refusal::NoCollection, _)), _) => Some(3),
+        (Some(vault::Error::Packs(packs::Error::Unreadable(_)) | vault::Error::Index(index::Error::Damaged(_))), _) => {
+            Some(7)
+        }
+        (_, Some(index::Error::Damaged(_))) => Some(7),
+        _ => error.is::<reqwest::Error>().then_some(6),
+    }
+}

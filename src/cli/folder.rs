@@ -1,0 +1,121 @@
+//! Writing stored files into a local folder: never outside it, and never half a file under its own name.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use futures_util::TryStreamExt;
+
+use crate::{
+    disk::{self, blocking},
+    model::{Blob, Digest, FileName, Location, Time},
+    packs::Packs,
+};
+
+/// Ends the name of a file that is still being written.
+pub const PARTIAL_SUFFIX: &str = ".batchvault-part";
+
+/// What is at a file's path.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Existing {
+    Nothing,
+    Same,
+    Different,
+}
+
+/// One file's place in a folder.
+pub struct Target {
+    pub path: PathBuf,
+    root: PathBuf,
+    name: FileName,
+}
+
+pub fn hash_file(path: &Path) -> io::Result<Digest> {
+    Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into())
+}
+
+impl Target {
+    pub fn new(root: &Path, name: &FileName) -> Self {
+        Self { path: root.join(name.as_str()), root: root.into(), name: name.clone() }
+    }
+
+    pub fn existing(&self, size: u64, blake3: Digest) -> anyhow::Result<Existing> {
+        let look = || match disk::if_present(fs::symlink_metadata(&self.path))? {
+            None => io::Result::Ok(Existing::Nothing),
+            Some(found) if found.is_file() && found.len() == size && hash_file(&self.path)? == blake3 => {
+                Ok(Existing::Same)
+            }
+            Some(_) => Ok(Existing::Different),
+        };
+        look().with_context(|| format!("cannot read {:?}", self.path))
+    }
+
+    /// Opens the file that these bytes gather in, with whatever an earlier try left there.
+    pub fn open_partial(&self, blake3: Digest) -> anyhow::Result<(File, PathBuf)> {
+        let mut folder = self.root.clone();
+        fs::create_dir_all(&folder).with_context(|| format!("cannot make the folder {folder:?}"))?;
+        for part in self.name.as_str().split('/').rev().skip(1).collect::<Vec<_>>().into_iter().rev() {
+            folder.push(part);
+            if !fs::symlink_metadata(&folder).is_ok_and(|found| found.is_dir()) {
+                let made = fs::create_dir(&folder);
+                let is_folder =
+                    fs::symlink_metadata(&folder).map(|found| found.is_dir()).or_else(|_| made.map(|()| false));
+                // A link could lead anywhere.
+                ensure!(
+                    is_folder.with_context(|| format!("cannot make {folder:?}"))?,
+                    "{folder:?} is a link or a file, and not a folder"
+                );
+            }
+        }
+        let tag = Digest::of(&[self.name.as_str().as_bytes(), &blake3.0].concat()).to_string();
+        let path = folder.join(format!(".{}{PARTIAL_SUFFIX}", &tag[..24]));
+        let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::CREATE | rustix::fs::OFlags::NOFOLLOW;
+        let file =
+            rustix::fs::open(&path, flags, 0o666.into()).with_context(|| format!("cannot write in {folder:?}"))?;
+        Ok((file.into(), path))
+    }
+
+    /// Gives a finished partial file its name.
+    pub fn finish(&self, (file, partial): (File, PathBuf), modified_at: Time, overwrite: bool) -> anyhow::Result<()> {
+        file.set_modified(modified_at.into())?;
+        let partial = tempfile::TempPath::try_from_path(partial)?;
+        let placed = if overwrite { partial.persist(&self.path) } else { partial.persist_noclobber(&self.path) };
+        placed.map_err(|error| error.error).with_context(|| format!("cannot write {:?}", self.path))
+    }
+
+    /// Copies a blob out of its pack, against its BLAKE3. A different file that is already there stays.
+    pub async fn extract(
+        self,
+        packs: &Packs,
+        blob: Blob,
+        location: Option<Location>,
+        modified_at: Time,
+    ) -> anyhow::Result<()> {
+        let (mut pieces, runtime) = (packs.read_blob(blob, location), tokio::runtime::Handle::current());
+        blocking(move || {
+            match self.existing(blob.size, blob.blake3)? {
+                Existing::Same => return Ok(()),
+                Existing::Different => bail!("{:?} is already there, and differs", self.path),
+                Existing::Nothing => {}
+            }
+            let ((mut file, partial), mut hasher) = (self.open_partial(blob.blake3)?, blake3::Hasher::new());
+            let mut copy = || {
+                file.set_len(0)?;
+                while let Some(piece) = runtime.block_on(pieces.try_next())? {
+                    hasher.update(&piece);
+                    file.write_all(&piece)?;
+                }
+                ensure!(Digest::from(hasher.finalize()) == blob.blake3, "it does not match its BLAKE3");
+                Ok(())
+            };
+            copy()
+                .inspect_err(|_| drop(fs::remove_file(&partial)))
+                .with_context(|| format!("cannot write {:?}", self.path))?;
+            self.finish((file, partial), modified_at, false)
+        })
+        .await
+    }
+}

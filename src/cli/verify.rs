@@ -1,0 +1,58 @@
+//! `batchvault verify`.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytesize::ByteSize;
+
+use super::{
+    exit::Failure,
+    output::{self, Format, count},
+};
+use crate::{
+    backend::Backend,
+    throttle::Throttle,
+    vault::{self, Finding, Settings, Verification},
+};
+
+#[derive(clap::Args)]
+pub struct Verify {
+    #[command(flatten)]
+    backend: Backend,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Verify {
+    pub async fn run(self) -> anyhow::Result<()> {
+        self.backend.check_exists().await?;
+        let store = self.backend.open(Settings::default()).await?;
+        let verified = reporting(self.format, async |check| store.vault.verify(check).await).await;
+        store.vault.close().await?;
+        let bytes = verified?;
+        if self.format.json {
+            Ok(())
+        } else {
+            output::line(format_args!("no damage in the journal, the rows or {bytes} of files"))
+        }
+    }
+}
+
+/// Prints each finding, and fails if there was one. Returns the bytes that were read.
+pub async fn reporting(
+    format: Format,
+    work: impl AsyncFnOnce(&Verification) -> vault::Result<()>,
+) -> anyhow::Result<ByteSize> {
+    let (bar, findings) = (output::progress(None), AtomicU64::new(0));
+    let report = |finding: Finding| {
+        findings.fetch_add(1, Ordering::Relaxed);
+        // The exit code still tells, even if nobody reads this.
+        drop(bar.suspend(|| format.print(&finding, &finding)));
+    };
+    work(&Verification { throttle: Throttle::default(), report: &report, progress: &|bytes| bar.inc(bytes) }).await?;
+    match findings.load(Ordering::Relaxed) {
+        0 => Ok(ByteSize(bar.position())),
+        found => {
+            Err(Failure::Damage(format!("found {}; docs/recovery.md has the way back", count(found, "fault"))).into())
+        }
+    }
+}

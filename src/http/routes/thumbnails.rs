@@ -1,0 +1,68 @@
+//! Thumbnails and screen-size previews.
+
+use axum::{
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::Binary;
+use crate::{
+    access::Right,
+    http::{
+        Problem, Result, Shared,
+        caller::Caller,
+        conditional::{etag, is_unmodified},
+        params::{self, FilePath, Params, Segments},
+    },
+    model::{Time, Version, limits},
+    vault::{Query, Selection},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ThumbnailParams {
+    /// The longer side, in pixels. 256 by default. A picture is never enlarged.
+    #[param(minimum = 16, maximum = 4096)]
+    size: Option<u32>,
+    /// Of a TIFF, counted from 1.
+    #[param(minimum = 1)]
+    page: Option<u32>,
+    #[param(value_type = Option<u64>)]
+    version: Option<Version>,
+    /// Picks the version that was current at this time.
+    #[param(value_type = Option<String>)]
+    at: Option<Time>,
+}
+
+/// Get a picture or a video's poster as a JPEG
+///
+/// For JPEG, PNG, WebP, GIF, BMP and TIFF; for video and HEIC where the server has ffmpeg. Anything else is a 415.
+#[utoipa::path(
+    get, path = "/v1/collections/{collection}/batches/{batch}/thumbnails/{*name}", tag = "files", params(FilePath, ThumbnailParams),
+    responses((status = 200, description = "The right way up", body = Binary, content_type = "image/jpeg"), (status = 304, description = "Not modified")),
+)]
+pub async fn get_thumbnail(
+    State(app): Shared,
+    caller: Caller,
+    Segments(FilePath { collection, batch, name }): Segments<FilePath>,
+    Params(params): Params<ThumbnailParams>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let actor = caller.reader(Right::Read, &collection)?;
+    let (side, page, sides) = (params.size.unwrap_or(256), params.page.unwrap_or(1), limits::THUMBNAIL_SIDES);
+    if !sides.contains(&side) {
+        return Err(Problem::invalid(format!("size must be from {} to {}", sides.start(), sides.end())));
+    }
+    let query = Query { batch, at: params::at(params.version, params.at)?, files: Selection::Named(vec![name]) };
+    let reading = app.vault.read(actor, &collection, query).await?;
+    let tag = format!("{}-{side}-{page}", reading.files.entries[0].file.blob.blake3);
+    if is_unmodified(&headers, &tag)? {
+        return Ok((StatusCode::NOT_MODIFIED, [etag(tag)]).into_response());
+    }
+    let jpeg = app.vault.thumbnail(&reading, side, page).await?;
+    Ok(([etag(tag)], [(header::CONTENT_TYPE, "image/jpeg")], jpeg).into_response())
+}

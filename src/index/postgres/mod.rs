@@ -1,0 +1,134 @@
+//! The shared index: one PostgreSQL table of rows, for any number of servers.
+
+mod connect;
+mod migrate;
+mod write;
+
+use std::{collections::HashMap, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use deadpool_postgres::{ClientWrapper, Object, Pool};
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tokio_postgres::error::SqlState;
+
+use super::{Compaction, Direction, Durability, Error, Index, Key, KeyRange, Op, Outcome, Result, Row, Value};
+
+const MULTI_GET: &str = "SELECT key, value FROM batchvault_rows WHERE key = ANY($1)";
+const SCAN: &str = "SELECT key, value FROM batchvault_rows WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3";
+const SCAN_BACK: &str =
+    "SELECT key, value FROM batchvault_rows WHERE key >= $1 AND key < $2 ORDER BY key DESC LIMIT $3";
+const BEGIN_EXPORT: &str = "SET idle_in_transaction_session_timeout = 0;
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SELECT 1 FROM batchvault_rows LIMIT 1";
+const EXPORT_PAGE_ROWS: usize = 1000;
+/// A call that takes longer than this, plus a little for each row, is taken for an outage.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE_PER_ROW: Duration = Duration::from_micros(200);
+
+pub struct PostgresIndex {
+    pool: Pool,
+}
+
+impl PostgresIndex {
+    /// Connects, and brings the schema up to date.
+    pub async fn open(url: &str, connections: usize) -> Result<Self> {
+        let index = Self { pool: connect::pool(url, connections).map_err(Error::Unavailable)? };
+        migrate::run(&mut index.connection().await?).await?;
+        Ok(index)
+    }
+
+    async fn connection(&self) -> Result<Object> {
+        self.pool.get().await.map_err(|error| Error::Unavailable(crate::model::causes(&error)))
+    }
+}
+
+#[async_trait]
+impl Index for PostgresIndex {
+    async fn multi_get(&self, keys: Vec<Key>) -> Result<Vec<Option<Value>>> {
+        let client = self.connection().await?;
+        let query = async { client.query(&client.prepare_cached(MULTI_GET).await?, &[&keys]).await };
+        let Some(rows) = in_time(keys.len(), query).await else { return Err(abandon(client)) };
+        // ANY drops order, repeats and misses.
+        let rows = rows?;
+        let found: HashMap<&[u8], &[u8]> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
+        Ok(keys.iter().map(|key| found.get(key.as_slice()).copied().map(Bytes::copy_from_slice)).collect())
+    }
+
+    async fn scan(&self, range: KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+        let client = self.connection().await?;
+        match in_time(limit.min(100_000), scan(&client, &range, direction, limit)).await {
+            Some(rows) => rows,
+            None => Err(abandon(client)),
+        }
+    }
+
+    async fn write(&self, ops: Vec<Op>, durability: Durability) -> Result<Outcome> {
+        let (mut client, mut may_have_committed) = (self.connection().await?, false);
+        match in_time(ops.len(), write::run(&mut client, &ops, durability, &mut may_have_committed)).await {
+            Some(Ok(outcome)) => Ok(outcome),
+            Some(Err(error)) if may_have_committed => Err(Error::Unknown(crate::model::causes(&error))),
+            Some(Err(error)) => Err(error.into()),
+            None => match abandon(client) {
+                Error::Unavailable(cause) if may_have_committed => Err(Error::Unknown(cause)),
+                error => Err(error),
+            },
+        }
+    }
+
+    async fn export(&self) -> Result<BoxStream<'static, Result<Vec<Row>>>> {
+        // The connection leaves the pool, so dropping the stream ends its transaction.
+        let client = Object::take(self.connection().await?);
+        in_time(0, client.batch_execute(BEGIN_EXPORT)).await.ok_or_else(silence)??;
+        let pages = stream::try_unfold((client, KeyRange::prefix(Vec::new())), async |(client, rest)| {
+            let page = scan(&client, &rest, Direction::Forward, EXPORT_PAGE_ROWS);
+            let rows = in_time(EXPORT_PAGE_ROWS, page).await.ok_or_else(silence)??;
+            let rest = rows.last().map(|(key, _)| rest.past(key, Direction::Forward));
+            Ok(rest.map(|rest| (rows, (client, rest))))
+        });
+        Ok(pages.boxed())
+    }
+
+    /// That is autovacuum's work.
+    async fn compact(&self, _: Compaction) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn reserve_bytes(&self) -> u64 {
+        0
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.pool.close();
+        Ok(())
+    }
+}
+
+async fn scan(client: &ClientWrapper, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+    let statement = client.prepare_cached(if direction == Direction::Forward { SCAN } else { SCAN_BACK }).await?;
+    let rows = client.query(&statement, &[&range.start, &range.end, &i64::try_from(limit).unwrap_or(i64::MAX)]).await?;
+    Ok(rows.iter().map(|row| (row.get(0), Bytes::copy_from_slice(row.get(1)))).collect())
+}
+
+async fn in_time<T>(rows: usize, call: impl Future<Output = T>) -> Option<T> {
+    tokio::time::timeout(PATIENCE + PATIENCE_PER_ROW * rows as u32, call).await.ok()
+}
+
+/// A connection that fell silent is closed, or the next call would wait behind this one.
+fn abandon(client: Object) -> Error {
+    drop(Object::take(client));
+    silence()
+}
+
+fn silence() -> Error {
+    Error::Unavailable("PostgreSQL did not answer in time".into())
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        match error.code() {
+            Some(&SqlState::DISK_FULL) => Self::Full,
+            _ => Self::Unavailable(crate::model::causes(&error)),
+        }
+    }
+}
