@@ -51,7 +51,7 @@ pub fn range(headers: &HeaderMap, tag: &str, size: u64) -> Result<Option<Range<u
 }
 
 /// Cut to the size, so it can come out empty.
-fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
+pub fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
     let number = |digits: &str| {
         (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
             .then(|| digits.parse().unwrap_or(u64::MAX))

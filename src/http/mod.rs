@@ -28,8 +28,8 @@ use tower_http::{
     cors::{AllowHeaders, Any, CorsLayer},
 };
 
+pub use self::{conditional::parse_range, openapi::document, server::serve};
 use self::{metrics::Metrics, problem::Problem};
-pub use self::{openapi::document, server::serve};
 use crate::{access::Access, vault::Vault};
 
 #[derive(Clone, Debug)]

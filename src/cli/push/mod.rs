@@ -44,6 +44,9 @@ pub struct Push {
     /// Remove the batch's other files, so that it has only these
     #[arg(long)]
     replace: bool,
+    /// Send unchanged files too, which heals any that are damaged on the server
+    #[arg(long)]
+    resend: bool,
     /// Store each folder in PATH as a batch of its own; safe to run again after an interruption
     #[arg(long)]
     each_dir: bool,
@@ -179,7 +182,11 @@ impl Pusher<'_> {
             Err(error) => return Err(error),
         };
         let mut stored: HashMap<_, _> = remote.files.into_iter().map(|file| (file.name.clone(), file)).collect();
-        let pairs: Vec<_> = listing.files.iter().map(|file| (file.clone(), stored.remove(&file.name))).collect();
+        let pairs: Vec<_> = listing
+            .files
+            .iter()
+            .map(|file| (file.clone(), stored.remove(&file.name).filter(|_| !self.options.resend)))
+            .collect();
         let differing = blocking(move || {
             let mut differing = Vec::new();
             for (file, stored) in pairs {

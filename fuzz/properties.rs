@@ -1,0 +1,32 @@
+//! What must hold for any input to the parsers of text.
+
+use batchvault::{
+    intake::Disposition,
+    model::{BatchId, Change, Charset, Condition, FileName, Time, json},
+};
+
+pub fn text(bytes: &[u8]) {
+    for charset in [Charset::UTF_8, "gbk".parse().unwrap()] {
+        drop(Disposition::parse(bytes, charset).map(|disposition| disposition.field(charset)));
+    }
+    if let Ok(change) = json::parse::<Change>(bytes, "it") {
+        let written = serde_json::to_string(&change).unwrap();
+        assert_eq!(serde_json::to_string(&json::parse::<Change>(written.as_bytes(), "it").unwrap()).unwrap(), written);
+    }
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    if let Some(range) = batchvault::http::parse_range(text, 10) {
+        assert!(range.is_empty() || range.end <= 10);
+    }
+    if let Ok(name) = text.parse::<FileName>() {
+        assert_eq!(name.as_str().parse::<FileName>().unwrap(), name);
+    }
+    if let Ok(id) = text.parse::<BatchId>() {
+        assert!(id.folder_name().parse::<FileName>().is_ok_and(|name| !name.as_str().contains('/')));
+    }
+    if let Ok(time) = text.parse::<Time>() {
+        assert_eq!(time.to_string().parse::<Time>().unwrap(), time);
+    }
+    if let Ok(condition) = text.parse::<Condition>() {
+        condition.accepts(text.rsplit(['<', '>', '=']).next());
+    }
+}

@@ -1,0 +1,177 @@
+//! Tokens, rights, links, the page's cookie and CORS.
+
+use batchvault::{http::Options, vault::Settings};
+
+use crate::support::*;
+
+/// What an operation needs: `open`, `any` token, a right in the collection, or to be an `operator`.
+/// A route that is not listed here fails the walk.
+fn needs(method: &str, path: &str) -> &'static str {
+    let inside = path.strip_prefix("/v1/collections/{collection}");
+    let inside = inside.map(|rest| rest.replace("/batches/{batch}", "B").replace("/{name}", ""));
+    match (method, inside.as_deref().unwrap_or(path)) {
+        ("GET", "/healthz" | "/readyz") => "open",
+        (_, "/v1/session") | ("GET", "/v1/collections") => "any",
+        (
+            _,
+            "/metrics" | "/v1/sweep" | "/v1/tokens" | "/v1/tokens/{name}" | "/v1/snapshots" | "/v1/snapshots/{name}",
+        ) => "operator",
+        ("PUT" | "PATCH" | "DELETE", "") | ("GET", "/events") => "admin",
+        ("DELETE", "B" | "/counters/{row}") => "delete",
+        (_, "/uploads" | "/uploads/{id}")
+        | ("POST" | "PUT" | "PATCH" | "DELETE", "B" | "B/files" | "/batches" | "/counters/{row}") => "write",
+        ("POST", "/multiget" | "B/links")
+        | ("GET" | "HEAD", "" | "/batches" | "/files" | "/aggregate" | "/counters/{row}") => "read",
+        ("GET" | "HEAD", "B" | "B/archive" | "B/files" | "B/versions" | "B/history" | "B/thumbnails") => "read",
+        _ => panic!("say who may {method} {path}"),
+    }
+}
+
+#[test]
+fn every_route_lets_in_exactly_those_with_its_right() {
+    let server = Server::start();
+    let rights = ["read", "write", "delete", "admin"];
+    let holders =
+        rights.map(|right| (right, server.grant(right.replace("admin", "owner").as_str(), "claims", &[right])));
+    let (stranger, everywhere) =
+        (server.grant("stranger", "loans", &rights), server.grant("everywhere", "*", &rights[..3]));
+    let mut walked = 0;
+    for (path, operations) in server.with_token("").json("/openapi.json")["paths"].as_object().unwrap() {
+        for method in operations.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
+            let need = needs(&method, path);
+            let send = |api: &Api, collection: &str| {
+                server.post("batches/b").files([("f", "x")]).send();
+                let url = path.replace("{collection}", collection).replace("{batch}", "b").replace("{name}", "f");
+                api.call(&method, &url.replace("{row}", "r").replace("{id}", &"0".repeat(32)))
+                    .json(json!({"attributes": {}}))
+                    .send()
+            };
+            let check = |api: &Api, who: &str, is_allowed: bool, refusal: u16| {
+                let status = send(api, "claims").status;
+                assert!(
+                    if is_allowed { !matches!(status, 401 | 403 | 500..) } else { status == refusal },
+                    "{method} {path} by {who}: {status}"
+                );
+            };
+            check(&server.with_token(""), "nobody", need == "open", 401);
+            check(&server.with_token("bv_read_0000"), "a forger", need == "open", 401);
+            let is_common = matches!(need, "open" | "any");
+            check(&stranger, "a stranger", is_common, 403);
+            check(&everywhere, "everywhere", is_common || rights[..3].contains(&need), 403);
+            for (right, api) in &holders {
+                check(api, right, is_common || *right == need || *right == "admin" && need != "operator", 403);
+            }
+            check(&server, "the admin", true, 0);
+            if !is_common {
+                assert_eq!(
+                    send(&stranger, "claims").text(),
+                    send(&stranger, "absent").text().replace("absent", "claims")
+                );
+            }
+            walked += 1;
+        }
+    }
+    assert!(walked > 40);
+    assert_eq!(stranger.all("/v1/collections?"), json!([]));
+}
+
+#[test]
+fn retention_fields_need_their_own_rights() {
+    let server = Server::start();
+    let [writer, deleter] = ["write", "delete"].map(|right| server.grant(right, "claims", &[right]));
+    writer.post("batches/a").files([("f", "x")]).refused(404, "an admin creates it");
+    server.store("a", [("f", "x")]);
+    let later = server.after(HOUR);
+    for change in [
+        json!({"expires_at": later}),
+        json!({"retain_until": later}),
+        json!({"hold": false}),
+        json!({"created_at": "2020-01-01"}),
+    ] {
+        writer.patch("batches/a", change.clone()).is(403);
+        writer.post("batches/a").files_with([("g", "x")], change).is(403);
+    }
+    writer.delete("batches/a/files/f?purge=true").is(403);
+    writer.patch("batches/a", json!({"hold": true})).is(200);
+    deleter.patch("batches/a", json!({"expires_at": later})).is(200);
+    deleter.patch("batches/a", json!({"expires_at": later, "remove": ["f"]})).is(403);
+}
+
+#[test]
+fn a_token_is_shown_once_stored_hashed_and_ends_when_revoked_or_expired() {
+    let mut server = Server::start();
+    server.put("").is(201);
+    let reader = server.grant("reader", "claims", &["read"]);
+    let brief = json!({"name": "brief", "collections": ["*"], "rights": ["read"], "expires_at": server.after(HOUR)});
+    let brief_token =
+        server.post("/v1/tokens").json(brief.clone()).is(201).json()["token"].as_str().unwrap().to_owned();
+    server.post("/v1/tokens").json(brief).refused(409, "brief");
+    assert!(!server.get("/v1/tokens").is(200).text().contains("bv_"));
+    server.restart();
+    assert_eq!(occurrences(server.path(""), reader.token.as_bytes()), []);
+    let [reader, brief] = [&reader.token, &brief_token].map(|token| server.with_token(token));
+    assert_eq!((reader.get("").send().status, brief.get("").send().status), (200, 200));
+    server.delete("/v1/tokens/reader").is(204);
+    server.advance(HOUR);
+    assert_eq!((reader.get("").send().status, brief.get("").send().status), (401, 401));
+}
+
+#[test]
+fn a_link_gives_one_version_of_one_thing_until_it_or_its_token_ends() {
+    let server = Server::start();
+    server.store("a", [("my file", "first"), ("other", "x")]);
+    let (owner, anyone) = (server.grant("owner", "claims", &["admin"]), server.with_token(""));
+    let link =
+        |request: Value| owner.post("batches/a/links").json(request).is(201).json()["url"].as_str().unwrap().to_owned();
+    let (file, archive) = (link(json!({"name": "my file", "expires_in": 3600})), link(json!({"expires_in": 7200})));
+    owner.post("batches/a/links").json(json!({"expires_in": 604_801})).refused(400, "7 days");
+    server.store("a", [("my file", "second")]);
+    assert_eq!(anyone.get(&file).is(200).text(), "first");
+    for altered in [
+        file.replace("my%20file", "other"),
+        file.replace("version=1", "version=2"),
+        format!("{file}&version=2"),
+        file.replace("files/my%20file", "archive"),
+    ] {
+        anyone.get(&altered).is(401);
+    }
+    anyone.delete(&file).is(401);
+    server.advance(HOUR);
+    anyone.get(&file).is(401);
+    anyone.get(&archive).header("range", "bytes=5-").is(206);
+    server.delete("/v1/tokens/owner").is(204);
+    server.grant("owner", "claims", &["admin"]);
+    anyone.get(&archive).is(401);
+}
+
+#[test]
+fn the_cookie_works_only_from_our_own_page() {
+    let server = Server::start();
+    server.store("a", [("f", "x")]);
+    let set = server.post("/v1/session").is(200).header("set-cookie").to_owned();
+    assert!(set.contains("HttpOnly") && set.contains("SameSite=Strict") && !set.contains(TOKEN));
+    let page = |method, path| server.with_token("").call(method, path).header("cookie", set.split(';').next().unwrap());
+    page("GET", "batches/a").is(200);
+    page("GET", "batches/a/files/f").header("sec-fetch-site", "same-site").is(403);
+    page("POST", "batches/a").files([("g", "x")]).is(403);
+    page("POST", "batches/a").header("x-requested-with", "page").files([("g", "x")]).is(201);
+    server.advance(12 * HOUR);
+    page("GET", "batches/a").is(401);
+}
+
+#[test]
+fn cors_is_only_for_configured_origins() {
+    let ask = |api: &Api, origin| {
+        let preflight = api.with_token("").call("OPTIONS", "batches/a").header("access-control-request-method", "POST");
+        preflight.header("origin", origin).send().header("access-control-allow-origin").to_owned()
+    };
+    let cors_origins = vec!["https://app.example".try_into().unwrap()];
+    let configured = Server::with(chosen, Settings::default(), Options { cors_origins, ..Options::default() });
+    assert_eq!(ask(&Server::start(), "https://app.example"), "");
+    assert_eq!(
+        [ask(&configured, "https://app.example"), ask(&configured, "https://evil.example")],
+        ["https://app.example", ""]
+    );
+    let discovery = configured.call("OPTIONS", "uploads").is(204);
+    assert_eq!(discovery.header("tus-version"), "1.0.0");
+}

@@ -1,0 +1,142 @@
+//! `push`, `pull`, `ls` and `token`.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    io::{self, Read},
+    net::{Shutdown, TcpListener, TcpStream},
+    os::unix::{ffi::OsStrExt, fs::symlink},
+    time::SystemTime,
+};
+
+use crate::support::*;
+
+fn report(folder: &TempDir, api: &Api, arguments: &str) -> Value {
+    serde_json::from_str(&cli(folder, &format!("{arguments} --json")).against(api).succeeds()).unwrap()
+}
+
+/// A way to the server that breaks every connection after this many bytes in either direction.
+fn bad_network(api: &Api, bytes: u64) -> Api {
+    let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), api.url.replace("http://", ""));
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for client in listener.incoming().take(100).flatten() {
+            let server = TcpStream::connect(&server).unwrap();
+            for (from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+                std::thread::spawn(move || {
+                    (
+                        io::copy(&mut (&from).take(bytes), &mut to),
+                        to.shutdown(Shutdown::Both),
+                        from.shutdown(Shutdown::Both),
+                    )
+                });
+            }
+        }
+    });
+    Api::new(&url)
+}
+
+#[test]
+fn push_sends_only_what_changed_and_pull_brings_it_back_with_its_times() {
+    let (server, folder) = (Server::start(), temp_dir());
+    let mut local =
+        files([("photos/证 \"1\" 100%.jpg", noise(1, 300_000)), ("C:/note", noise(2, 5)), ("empty", vec![])]);
+    write_folder(folder.path().join("in"), &local);
+    let time = SystemTime::UNIX_EPOCH + Duration::from_micros(1_600_000_000_123_456);
+    fs::File::open(folder.path().join("in/empty")).unwrap().set_modified(time).unwrap();
+    fs::write(folder.path().join("in/.DS_Store"), "litter").unwrap();
+    symlink("/etc/passwd", folder.path().join("in/link")).unwrap();
+    let first = report(&folder, &server, "push claims/2026/a in -a policy=P-1");
+    assert_eq!(json!([first["version"], first["sent_files"], first["skipped"]]), json!([1, 3, [".DS_Store", "link"]]));
+    assert_eq!(
+        cli(&folder, "push claims/2026/a in/empty").against(&server).succeeds(),
+        "claims/2026/a: version 1, up to date\n"
+    );
+
+    local.insert("C:/note".into(), noise(3, 5));
+    fs::write(folder.path().join("in/C:/note"), noise(3, 5)).unwrap();
+    let received = server.metric("received_bytes_total");
+    assert_eq!(report(&folder, &server, "push claims/2026/a in")["sent_bytes"], 5);
+    assert!(server.metric("received_bytes_total") - received < 2000.0);
+    assert_eq!(report(&folder, &server, "pull claims/2026/a out")["downloaded_files"], 3);
+    assert!(read_folder(folder.path().join("out")) == local);
+    assert_eq!(folder.path().join("out/empty").metadata().unwrap().modified().unwrap(), time);
+    assert_eq!(report(&folder, &server, "pull claims/2026/a out")["unchanged_files"], 3);
+    assert_eq!(report(&folder, &server, "push claims/2026/a in/empty --replace")["removed_files"], 2);
+    assert_eq!(server.json("batches/2026%2Fa")["attributes"], json!({"policy": "P-1"}));
+}
+
+#[test]
+fn pull_overwrites_nothing_unasked_and_never_leaves_its_folder() {
+    let (server, folder) = (Server::start(), temp_dir());
+    server.store("a", [("f", "first"), ("g", "g")]);
+    server.store("a", [("f", "second")]);
+    write_folder(&folder, &files([("a/f", "mine"), ("outside/f", "outside")]));
+    assert!(cli(&folder, "pull claims/a").against(&server).exits(5).1.contains("--overwrite"));
+    assert_eq!(read_folder(folder.path().join("a")), files([("f", "mine")]));
+    symlink("../outside/f", folder.path().join("a/g")).unwrap();
+    cli(&folder, "pull claims/a --overwrite --version 1").against(&server).succeeds();
+    assert_eq!(read_folder(folder.path().join("a")), files([("f", "first"), ("g", "g")]));
+
+    server.store("b", [("d/new", "x")]);
+    symlink("../outside", folder.path().join("a/d")).unwrap();
+    assert!(cli(&folder, "pull claims/b a --overwrite").against(&server).exits(1).1.contains("link"));
+    assert_eq!(read_folder(folder.path().join("outside")), files([("f", "outside")]));
+}
+
+#[test]
+fn a_large_file_resumes_both_ways_within_a_run_and_across_runs() {
+    let (server, folder, local) = (Server::start(), temp_dir(), files([("video", noise(0, 20_000_000))]));
+    write_folder(folder.path().join("in"), &local);
+    let network = bad_network(&server, 8_000_000);
+    for command in ["push claims/a in --resumable-from 1MB", "pull claims/a out"] {
+        cli(&folder, &format!("{command} --retries 0")).against(&network).exits(6);
+        cli(&folder, command).against(&network).succeeds();
+    }
+    assert!(server.metric("received_bytes_total") < 30e6, "the first run's bytes were sent again");
+    assert!(read_folder(folder.path().join("out")) == local);
+    assert_eq!(paths_in(folder.path().join(".cache")).len(), 0);
+}
+
+#[test]
+fn a_push_whose_answer_is_lost_makes_one_version() {
+    let (server, folder) = (Server::start(), temp_dir());
+    write_folder(&folder, &files([("in/f", "x")]));
+    server.hooks.lose_reply(|step| step.writes_head(), || cli(&folder, "push claims/a in").against(&server).succeeds());
+    assert_eq!(server.json("batches/a")["version"], 1);
+}
+
+#[test]
+fn each_dir_migrates_a_tree_and_a_rerun_finishes_it() {
+    let (server, folder) = (Server::start(), temp_dir());
+    write_folder(
+        folder.path().join("tree"),
+        &files((0..12).map(|n| (format!("case-{n:02}/scans/p.txt"), n.to_string()))),
+    );
+    fs::write(folder.path().join("tree/case-05").join(OsStr::from_bytes(b"\xd6\xa4.jpg")), "legacy").unwrap();
+    let (done, errors) = cli(&folder, "push --each-dir claims/old- tree").against(&server).exits(1);
+    assert!(done.lines().count() == 11 && errors.contains("case-05") && errors.contains("--charset"), "{done}{errors}");
+    let again = cli(&folder, "push --each-dir claims/old- tree --charset gbk").against(&server).succeeds();
+    assert_eq!(again.matches("up to date").count(), 11);
+    assert_eq!(server.contents("old-case-05"), Some(files([("scans/p.txt", "5"), ("证.jpg", "legacy")])));
+}
+
+#[test]
+fn ls_lists_each_level_and_exit_codes_tell_failures_apart() {
+    let (server, folder) = (Server::start(), temp_dir());
+    server.store("a", &pages(0, 1001, 1));
+    server.call("PATCH", "batches/a").body(r#"{"attributes": {"account": 62220212345678901234}}"#).is(200);
+    let run = |arguments: &str| cli(&folder, arguments).against(&server).succeeds();
+    assert!(run("ls").ends_with("1001 files  claims\n") && run("ls claims --where account<1").is_empty());
+    assert!(run("ls claims --json").contains("62220212345678901234"));
+    assert_eq!([run("ls claims/a").lines().count(), run("ls claims/a --versions").lines().count()], [1001, 2]);
+
+    let reader = server.with_token(run("token create reader --collections claims --rights read").trim());
+    assert!(run("token list").contains("read in claims"));
+    cli(&folder, "pull claims").against(&reader).exits(2);
+    cli(&folder, "ls claims/none").against(&reader).exits(3);
+    cli(&folder, "ls loans").against(&reader).exits(4);
+    run("token revoke reader");
+    cli(&folder, "ls").against(&reader).exits(4);
+    assert!(run("completions bash").contains("--each-dir"));
+}

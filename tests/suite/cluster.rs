@@ -1,0 +1,164 @@
+//! Several servers on one PostgreSQL and one S3, each of which can fail.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+
+use crate::{support::*, tus};
+
+/// A PostgreSQL and an S3 server of the test's own, to stop and start.
+struct Services(TempDir, String);
+
+impl Services {
+    fn start() -> Self {
+        let folder = temp_dir();
+        let variables = shell(&folder, "$PROJECT/scripts/services start .").succeeds();
+        Self(folder, variables)
+    }
+
+    fn run(&self, arguments: &str) {
+        shell(&self.0, &format!("$PROJECT/scripts/services {arguments}")).succeeds();
+    }
+
+    fn command(&self, setup: &str, arguments: &str) -> std::process::Command {
+        let place =
+            "--data-dir $(mktemp -d -p .) --index \"$BATCHVAULT_TEST_POSTGRES\" --packs $BATCHVAULT_TEST_S3/store";
+        shell(&self.0, &format!("{}\n{setup}\nexec $BATCHVAULT {arguments} {place}", self.1))
+    }
+
+    fn serve(&self) -> Process {
+        Process::spawn(self.command("", "serve --sweep-seconds 1").env("BATCHVAULT_ADMIN_TOKEN", TOKEN))
+    }
+}
+
+impl Drop for Services {
+    fn drop(&mut self) {
+        self.run("stop .");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MinIO installed"]
+fn three_servers_lose_nothing_while_one_is_killed_and_both_services_restart() {
+    let services = Services::start();
+    let servers = RwLock::new(in_parallel(3, |_| services.serve()));
+    let any = || servers.read()[fastrand::usize(..3)].api.clone();
+    any().put("").json(json!({"keep_versions": 3})).is(201);
+    any().store("video", [("v", noise(0, 30_000_000))]);
+    any().store("hot", [("left", ""), ("right", "")]);
+    let (is_running, acknowledged) = (AtomicBool::new(true), AtomicU64::new(0));
+    let until_answered = |call: &dyn Fn(&Api) -> Call| loop {
+        match call(&any()).try_send() {
+            Ok(reply) if reply.status != 503 => return reply,
+            _ => std::thread::sleep(Duration::from_millis(50)),
+        }
+    };
+    let work_on = || {
+        let before = acknowledged.load(Relaxed);
+        eventually("writes go on", || acknowledged.load(Relaxed) > before + 20);
+    };
+    let rounds = in_parallel(7, |thread| {
+        if thread == 6 {
+            let _stop = Finally(|| is_running.store(false, Relaxed));
+            work_on();
+            let replacement = services.serve();
+            servers.write()[0] = replacement;
+            for (service, code) in [("postgres", "index_unavailable"), ("s3", "packs_unavailable")] {
+                work_on();
+                services.run(&format!("stop . {service}"));
+                assert_eq!(any().get("/readyz").is(503).json()["code"], code);
+                assert_eq!(any().get("batches/video/files/v").is(503).header("retry-after"), "1");
+                services.run(&format!("start . {service}"));
+            }
+            work_on();
+        }
+        let rounds = (0..).take_while(|_| is_running.load(Relaxed)).map(|round| {
+            if thread >= 4 {
+                let seen = untar(&until_answered(&|api| api.get("batches/hot/archive?format=tar")).is(200).bytes);
+                return assert_eq!(seen["left"], seen["right"]);
+            }
+            let mark = format!("{thread}-{round}");
+            let keyed = |call: Call, step| call.header("idempotency-key", format!("{mark} {step}"));
+            until_answered(&|api| {
+                keyed(api.post("batches/hot"), 1).files([("left", &mark), ("right", &mark), (&mark, &mark)])
+            })
+            .one_of([201, 410]);
+            until_answered(&|api| keyed(api.post("counters/c"), 2).json(json!({"add": {"n": 1}}))).is(200);
+            until_answered(&|api| keyed(api.post("batches"), 3).files([("f", &mark)])).is(201);
+            acknowledged.fetch_add(1, Relaxed);
+        });
+        rounds.count()
+    });
+    let (written, api) = (rounds[..4].iter().sum::<usize>(), any());
+    assert_eq!(
+        json!([api.json("counters/c")["values"]["n"], api.json("")["batch_count"]]),
+        json!([written, written + 2])
+    );
+    assert_eq!(
+        (api.contents("hot").unwrap().len(), &api.json("batches/hot")["version"]),
+        (written + 2, &json!(written + 1))
+    );
+
+    let servers = servers.read();
+    let start = servers[1].get("batches/video/archive").header("range", "bytes=0-9999999").is(206);
+    let rest = servers[2]
+        .get("batches/video/archive")
+        .header("range", "bytes=10000000-")
+        .header("if-range", start.header("etag"))
+        .is(206);
+    assert!([start.bytes, rest.bytes].concat() == servers[0].get("batches/video/archive").is(200).bytes);
+    assert_eq!(api.metric("damaged_batches"), 0.0);
+    services.command("", "verify").succeeds();
+}
+
+struct Finally<F: Fn()>(F);
+
+impl<F: Fn()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MinIO installed"]
+fn servers_share_one_admin_token_their_uploads_and_their_revocations() {
+    let services = Services::start();
+    let [first, second] = [(); 2].map(|()| Process::spawn(&mut services.command("", "serve")));
+    let written: Vec<_> = paths_in(&services.0).into_iter().filter(|path| path.ends_with("admin.token")).collect();
+    assert!(written.len() == 1 && second.greeting.contains("share"));
+    let [first, second] =
+        [&first, &second].map(|server| server.with_token(std::fs::read_to_string(&written[0]).unwrap().trim()));
+    let id = tus::begin(&first, 4);
+    tus::append(&first, &id, 0, b"ab").is(204);
+    tus::append(&second, &id, 2, b"cd").is(204);
+    first.patch("batches/a", json!({"files": {"f": {"upload": id}}})).is(200);
+    let reader = second.with_token(&first.grant("reader", "claims", &["read"]).token);
+    assert_eq!(reader.get("batches/a/files/f").is(200).text(), "abcd");
+    first.delete("/v1/tokens/reader").is(204);
+    std::thread::sleep(Duration::from_secs(5));
+    reader.get("batches/a").is(401);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and MinIO installed"]
+fn tls_to_postgresql_checks_the_certificate() {
+    let services = Services::start();
+    let url = |host: &str, query: &str| {
+        format!("BATCHVAULT_TEST_POSTGRES=\"${{BATCHVAULT_TEST_POSTGRES/127.0.0.1/{host}}}?{query}\"")
+    };
+    let trusted = "sslmode=verify-full&sslrootcert=postgres/server.crt";
+    Process::spawn(&mut services.command(&url("localhost", trusted), "serve")).with_token("").get("/readyz").is(200);
+    for refused in [url("127.0.0.1", trusted), url("localhost", "sslmode=require")] {
+        assert!(services.command(&refused, "serve --listen 127.0.0.1:0").exits(1).1.contains("certificate"));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and S3 from scripts/services"]
+fn the_embedded_index_works_with_packs_in_s3() {
+    let mut server =
+        Server::on(|folder| batchvault::backend::Backend { packs: Some(new_prefix()), ..embedded(folder) });
+    server.store("a", &pages(0, 1000, 4096));
+    server.restart();
+    assert!(server.contents("a") == Some(pages(0, 1000, 4096)) && !server.path("packs").exists());
+}

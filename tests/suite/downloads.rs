@@ -1,0 +1,165 @@
+//! Ranges, resuming, and what browsers and archivers make of our bytes.
+
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn ranges_follow_the_standard() {
+    let server = Server::start();
+    server.store("a", [("ten", "0123456789")]);
+    let get = |range: &str| server.get("batches/a/files/ten").header("range", format!("bytes={range}"));
+    for (range, content_range, body) in [
+        ("0-1", "0-1", "01"),
+        ("0-999", "0-9", "0123456789"),
+        ("-999", "0-9", "0123456789"),
+        ("-2", "8-9", "89"),
+        ("7-", "7-9", "789"),
+    ] {
+        let reply = get(range).is(206);
+        assert_eq!((reply.header("content-range"), &*reply.text()), (&*format!("bytes {content_range}/10"), body));
+    }
+    assert_eq!(get("10-").is(416).header("content-range"), "bytes */10");
+    let old = get("0-1").is(206).header("etag").to_owned();
+    get("0-1").header("if-range", &old).is(206);
+    server.get("batches/a/files/ten").header("if-none-match", &old).is(304);
+    server.store("a", [("ten", "abcdefghij")]);
+    assert_eq!(get("0-1").header("if-range", &old).is(200).text(), "abcdefghij");
+    let head = server.call("HEAD", "batches/a/files/ten").is(200);
+    assert_eq!((head.header("content-length"), head.bytes.len()), ("10", 0));
+}
+
+#[test]
+fn any_range_of_an_archive_or_a_large_file_is_that_part_of_the_whole() {
+    let (server, mut random) = (Server::start(), fastrand::Rng::with_seed(1));
+    let sizes = [0, 1, 262_144, 262_145, 524_288, 40_000, 5_000_000, 7];
+    let stored = files(sizes.map(|size| (format!("f{size}"), noise(size, size))));
+    server.store("a", &stored);
+    for route in ["archive", "archive?format=tar", "files/f5000000", "files/f262145"] {
+        let route = format!("batches/a/{route}");
+        let whole = server.get(&route).header("accept-encoding", "gzip").is(200);
+        assert_eq!(
+            (whole.header("content-length"), whole.header("content-encoding")),
+            (&*whole.bytes.len().to_string(), "")
+        );
+        for _ in 0..25 {
+            let start = random.usize(..whole.bytes.len());
+            let end = whole.bytes.len().min(start + 1 + (random.usize(..1 << 21) >> random.u8(..21)));
+            let part = server.get(&route).header("range", format!("bytes={start}-{}", end - 1)).is(206);
+            assert!(part.bytes == whole.bytes[start..end], "{route} {start}..{end}");
+        }
+    }
+    assert!(server.contents("a") == Some(stored));
+}
+
+#[test]
+fn an_archive_resumes_after_a_restart_a_newer_version_and_a_repack() {
+    let mut server = Server::start();
+    server.store("a", &pages(0, 20, 30_000));
+    let subset = "batches/a/archive?name=p00002.bin&name=p00019.bin";
+    let whole = server.get(subset).is(200);
+    server.delete("batches/a/files/p00007.bin?purge=true").is(200);
+    server.store("a", [("p00019.bin", "newer")]);
+    server.reclaim();
+    server.restart();
+    let rest = server.get(whole.header("content-location")).header("range", "bytes=1000-").is(206);
+    assert!(rest.bytes == whole.bytes[1000..] && rest.header("etag") == whole.header("etag"));
+    server.get(subset).header("range", "bytes=1000-").refused(428, "?version=");
+    server.get(subset).header("range", "bytes=1000-").header("if-range", whole.header("etag")).is(200);
+}
+
+#[test]
+fn only_passive_content_is_shown_inline() {
+    let server = Server::start();
+    let jpeg = b"\xff\xd8\xff\xe0\0\x10JFIF\0".as_slice();
+    server.store(
+        "a",
+        [("a.jpg", &b"<html><script>alert(1)</script>"[..]), ("b.svg", b"<svg onload='alert(1)'/>"), ("c.html", jpeg)],
+    );
+    for (name, content_type, how) in [
+        ("a.jpg", "text/html", "attachment"),
+        ("b.svg", "image/svg+xml", "attachment"),
+        ("c.html", "image/jpeg", "inline"),
+    ] {
+        let reply = server.get(&format!("batches/a/files/{name}")).is(200);
+        assert_eq!((reply.header("content-type"), reply.header("x-content-type-options")), (content_type, "nosniff"));
+        assert!(reply.header("content-disposition").starts_with(how));
+        assert_eq!(reply.header("content-security-policy").contains("sandbox"), how == "attachment");
+    }
+}
+
+#[test]
+fn awkward_names_survive_urls_and_headers() {
+    let server = Server::start();
+    server.store("a", [("d/a \"b\" #1?+100%; 证.txt", "x"), ("cafe\u{301}", "y")]);
+    let escaped = "a%20%22b%22%20%231%3F%2B100%25%3B%20%E8%AF%81.txt";
+    let reply = server.get(&format!("batches/a/files/d/{escaped}")).is(200);
+    assert_eq!(
+        reply.header("content-disposition"),
+        format!("attachment; filename=\"a _b_ #1?+100__ _.txt\"; filename*=UTF-8''{escaped}")
+    );
+    assert_eq!(server.get(reply.header("content-location")).is(200).text(), "x");
+    for name in ["caf%C3%A9", "cafe%CC%81"] {
+        assert_eq!(server.get(&format!("batches/a/files/{name}")).is(200).text(), "y");
+    }
+}
+
+/// Each prints nothing, and unpacks `../$1` into the current folder.
+const READERS: [(&str, &str); 7] = [
+    ("zip", "unzip -q ../a.zip"),
+    ("zip", "7z x -bso0 -bsp0 ../a.zip"),
+    ("zip", "bsdtar -xf - <../a.zip"),
+    ("zip", "python3 -m zipfile -e ../a.zip ."),
+    ("zip", "java $PROJECT/tests/clients/Unzip.java <../a.zip"),
+    ("tar", "tar -xf ../a.tar"),
+    ("tar", "python3 -m tarfile -e ../a.tar ."),
+];
+
+#[test]
+#[ignore = "needs unzip, 7z, bsdtar, Python and Java"]
+fn archives_open_in_independent_readers() {
+    let (server, folder) = (Server::start(), temp_dir());
+    let mut stored = files([
+        ("理赔/证.jpg", noise(1, 300_000)),
+        ("empty", vec![]),
+        (&format!("{0}/{0}", "长".repeat(60)), noise(2, 5)),
+    ]);
+    server
+        .post("batches/a")
+        .files_with(&stored, json!({"files": {"empty": {"modified_at": "2020-02-03T04:05:06Z"}}}))
+        .is(201);
+    server.store("many", &pages(0, 65_536, 1));
+    for batch in ["a", "many"] {
+        for format in ["zip", "tar"] {
+            let archive = server.get(&format!("batches/{batch}/archive?format={format}")).is(200);
+            fs::write(folder.path().join(format!("a.{format}")), archive.bytes).unwrap();
+        }
+        for (_, reader) in READERS.iter().filter(|(format, _)| batch == "a" || *format == "zip") {
+            let out = TempDir::new_in(&folder).unwrap();
+            assert_eq!(shell(&out, reader).exits(0), Default::default(), "{reader}");
+            assert!(read_folder(&out) == stored, "{reader}");
+            if batch == "a" && !reader.contains("zipfile") {
+                assert_eq!(shell(&out, "date -r empty +%FT%T").succeeds(), "2020-02-03T04:05:06\n", "{reader}");
+            }
+        }
+        stored = pages(0, 65_536, 1);
+    }
+}
+
+#[test]
+#[ignore = "needs curl, unzip, 7z, bsdtar, Python, Java and 9 GiB of disk"]
+fn a_file_past_4_gib_goes_in_and_out_in_little_memory_and_opens_everywhere() {
+    let folder = temp_dir();
+    let server = Process::serve(folder.path().join("data"), "");
+    let script = r#"
+        curl() { command curl -sSf -H "Authorization: Bearer $BATCHVAULT_TOKEN" "$@"; }
+        truncate -s $((4 * 1024 ** 3 + 1)) a-large; echo after >b-small
+        curl -F f=@a-large -F f=@b-small $C/batches/a >/dev/null
+        curl -o a.zip $C/batches/a/archive
+        unzip -p a.zip b-small; 7z x -so a.zip b-small; bsdtar -xOf - b-small <a.zip
+        python3 -c 'import zipfile; z = zipfile.ZipFile("a.zip"); print(z.testzip() or z.read("b-small").decode(), end="")'
+        java $PROJECT/tests/clients/Unzip.java b-small <a.zip
+        curl "$C/batches/a/archive?format=tar" | tar -xO b-small"#;
+    assert_eq!(shell(&folder, script).against(&server).succeeds(), "after\n".repeat(6));
+    assert!(server.peak_mib() < 256, "{} MiB", server.peak_mib());
+}

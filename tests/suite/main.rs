@@ -1,0 +1,28 @@
+//! Every integration test, in one binary so that they link once.
+//!
+//! Those that need more than Rust are ignored, with what they need as the reason. `.ci/run` runs them all, and then
+//! runs the suite again on PostgreSQL and S3, which `BATCHVAULT_TEST_BACKEND=shared` selects.
+
+mod access;
+mod archives_in;
+mod batches;
+mod client;
+mod cluster;
+mod conformance;
+mod counters;
+mod downloads;
+mod examples;
+mod faults;
+mod format;
+mod media;
+mod model;
+mod multipart;
+mod parsers;
+mod races;
+mod recovery;
+mod retention;
+mod search;
+mod serving;
+mod snapshots;
+mod support;
+mod tus;

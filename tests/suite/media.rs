@@ -1,0 +1,134 @@
+//! What pictures and videos say about themselves, and their thumbnails.
+
+use std::io::Cursor;
+
+use image::{ImageFormat, RgbImage};
+
+use crate::support::*;
+
+const COLOURS: [[u8; 3]; 4] = [[255, 0, 0], [0, 255, 0], [0, 0, 255], [255, 255, 255]];
+
+/// Its size, and the colour in the middle of each quarter, with each channel rounded to all or nothing.
+fn look(reply: Reply) -> ((usize, usize), [[u8; 3]; 4]) {
+    assert_eq!(reply.header("content-type"), "image/jpeg");
+    let options = zune_jpeg::zune_core::options::DecoderOptions::default();
+    let options = options.jpeg_set_out_colorspace(zune_jpeg::zune_core::colorspace::ColorSpace::RGB);
+    let mut decoder = zune_jpeg::JpegDecoder::new_with_options(Cursor::new(reply.bytes), options);
+    let (pixels, (width, height)) = (decoder.decode().unwrap(), decoder.dimensions().unwrap());
+    let round = |value: u8| {
+        if value < 50 {
+            0
+        } else if value > 205 {
+            255
+        } else {
+            value
+        }
+    };
+    let colour = |(x, y): (usize, usize)| {
+        [0, 1, 2].map(|band| round(pixels[(y * height / 4 * width + x * width / 4) * 3 + band]))
+    };
+    ((width, height), [(1, 1), (3, 1), (1, 3), (3, 3)].map(colour))
+}
+
+fn png() -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    let picture = RgbImage::from_fn(600, 400, |x, y| COLOURS[(x / 300 + y / 200 * 2) as usize].into());
+    picture.write_to(&mut bytes, ImageFormat::Png).unwrap();
+    bytes.into_inner()
+}
+
+#[test]
+fn a_thumbnail_fits_its_size_is_never_enlarged_and_leaves_the_cache_with_its_file() {
+    let server = Server::start();
+    assert_eq!(server.store("a", [("p", png())])["files"][0]["media"], json!({"width": 600, "height": 400}));
+    server.store("a", [("p", "no longer a picture")]);
+    for (query, size) in [("", (256, 171)), ("&size=60", (60, 40)), ("&size=4096", (600, 400))] {
+        assert_eq!(look(server.get(&format!("batches/a/thumbnails/p?version=1{query}")).is(200)), (size, COLOURS));
+    }
+    server.get("batches/a/thumbnails/p").refused(415, "text/plain");
+    server.get("batches/a/thumbnails/p?version=1&page=2").refused(404, "pages 1 to 1");
+    server.get("batches/a/thumbnails/p?size=9999").refused(400, "4096");
+    assert!(server.metric("thumbnail_cache_bytes") > 0.0);
+    server.delete("batches/a/files/p?purge=true").is(200);
+    server.get("batches/a/thumbnails/p?version=1").is(404);
+    assert_eq!(server.metric("thumbnail_cache_bytes"), 0.0);
+}
+
+#[test]
+fn a_broken_or_enormous_picture_is_stored_and_has_no_thumbnail() {
+    let server = Server::start();
+    let mut enormous = png();
+    enormous[16..24].copy_from_slice(&[60_000u32.to_be_bytes(); 2].concat());
+    let checksum = crc32fast::hash(&enormous[12..29]);
+    enormous[29..33].copy_from_slice(&checksum.to_be_bytes());
+    server.store("small", [("p", png())]);
+    let mut jpeg = server.get("batches/small/thumbnails/p").is(200).bytes;
+    let frame = memchr::memmem::find(&jpeg, b"\xff\xc0").unwrap();
+    jpeg[frame + 5..frame + 9].copy_from_slice(&[60_000u16.to_be_bytes(); 2].concat());
+    let stored = files([
+        ("enormous.png", enormous),
+        ("enormous.jpg", jpeg),
+        ("cut.png", png()[..99].into()),
+        ("noise.tif", [b"II*\0".to_vec(), noise(0, 99)].concat()),
+    ]);
+    server.store("a", &stored);
+    for name in stored.keys() {
+        server
+            .get(&format!("batches/a/thumbnails/{name}"))
+            .refused(415, if name.starts_with("enormous") { "60000 x 60000" } else { name });
+    }
+    assert!(server.contents("a") == Some(stored));
+}
+
+#[test]
+#[ignore = "needs Pillow, tiffcp and ffmpeg"]
+fn pictures_and_videos_from_real_tools_keep_their_shape_colours_and_pages() {
+    let (server, folder) = (Server::start(), temp_dir());
+    shell(&folder, "bash $PROJECT/tests/clients/pictures.sh").succeeds();
+    let (batch, mut wrong) = (server.store("a", read_folder(&folder)), Vec::new());
+    for file in batch["files"].as_array().unwrap() {
+        let (name, media) = (file["name"].as_str().unwrap(), &file["media"]);
+        let (is_fax, is_video) =
+            (name.starts_with("fax"), file["content_type"].as_str().unwrap().starts_with("video/"));
+        let mut expected = json!({"width": 240, "height": 160});
+        let extras = [
+            (name.ends_with(".tif"), "pages", json!(if is_fax { 3 } else { 1 })),
+            (name.starts_with("turned") && !name.ends_with(".tif"), "captured_at", json!("2026-02-28T16:02:11+08:00")),
+            (name == "moov-last.mp4", "captured_at", json!("2026-02-28T08:02:11+00:00")),
+            (is_video, "duration_seconds", json!(4.0)),
+        ];
+        extras.into_iter().filter(|extra| extra.0).for_each(|(_, key, value)| expected[key] = value);
+        wrong.extend((*media != expected).then(|| format!("{name}: {media}")));
+        for page in 0..if is_fax { 3 } else { 1 } {
+            let colours =
+                if is_fax { [0, 1, 2, 3].map(|quarter| [if quarter == page { 0 } else { 255 }; 3]) } else { COLOURS };
+            let reply = server.get(&format!("batches/a/thumbnails/{name}?size=60&page={}", page + 1)).send();
+            let seen = if reply.status == 200 { Ok(look(reply)) } else { Err(reply.text()) };
+            wrong.extend((seen != Ok(((60, 40), colours))).then(|| format!("{name}: {seen:?}")));
+        }
+    }
+    assert!(wrong.is_empty() && batch["file_count"].as_u64() > Some(40), "{wrong:#?}");
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let mangle = |(name, mut bytes): (String, Vec<u8>)| {
+        for _ in 0..6 {
+            let at = random.usize(..bytes.len().min(400));
+            let at = if random.bool() { at } else { bytes.len() - 1 - at };
+            bytes[at] = random.u8(..);
+        }
+        (name, bytes)
+    };
+    let mangled: Files = read_folder(&folder).into_iter().map(mangle).collect();
+    server.store("mangled", &mangled);
+    mangled
+        .keys()
+        .for_each(|name| drop(server.get(&format!("batches/mangled/thumbnails/{name}")).send().one_of([200, 415])));
+}
+
+#[test]
+fn without_ffmpeg_a_video_says_why_it_has_no_poster() {
+    let folder = temp_dir();
+    let server = Process::spawn(cli(&folder, "serve").env("BATCHVAULT_ADMIN_TOKEN", TOKEN).env("PATH", folder.path()));
+    server.store("a", [("v", b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom")]);
+    server.get("batches/a/thumbnails/v").refused(415, "ffmpeg");
+}

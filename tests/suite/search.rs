@@ -1,0 +1,187 @@
+//! Scans, aggregates and reads by time.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::support::*;
+
+fn stocked() -> Server {
+    let server = Server::start();
+    let jpeg = b"\xff\xd8\xff\xe0\0\x10JFIF\0".as_slice();
+    for (id, day, attributes) in [
+        ("A-1", "2026-03-01T20:00:00Z", json!({"city": "Oslo", "amount": 7})),
+        ("A-2", "2026-03-02T01:00:00Z", json!({"city": "Oslo", "amount": "007"})),
+        ("B-1", "2026-02-01", json!({"city": "Osaka", "amount": 100})),
+        ("B-2", "2026-03-03", json!({})),
+    ] {
+        let manifest = json!({"attributes": attributes, "created_at": day, "hold": id == "B-1", "files": {"n.txt": {"attributes": {"city": "Rome"}}}});
+        server
+            .post(&format!("batches/{id}"))
+            .files_with([("p/a.jpg", jpeg), ("n.txt", id.as_bytes())], manifest)
+            .is(201);
+    }
+    server
+}
+
+#[test]
+fn batches_are_found_by_id_time_hold_and_attributes() {
+    let server = stocked();
+    for (query, ids) in [
+        ("prefix=A-", "A-1 A-2"),
+        ("order=newest", "B-2 A-2 A-1 B-1"),
+        ("since=2026-03-01&until=2026-03-03", "A-1 A-2"),
+        ("since=2026-03-02T09:00:00+08:00&order=newest", "B-2 A-2"),
+        ("hold=true", "B-1"),
+        ("hold=false&prefix=B", "B-2"),
+        ("where=city", "A-1 A-2 B-1"),
+        ("where=city=Oslo&order=newest", "A-2 A-1"),
+        ("where=city!=Oslo", "B-1 B-2"),
+        ("where=city^=Os&where=amount>=8", "B-1"),
+        ("where=amount=7", "A-1"),
+        ("where=amount<=7", "A-1 A-2"),
+    ] {
+        for limit in [1, 100] {
+            let found = pluck(&server.all(&format!("batches?{query}&limit={limit}")), "batch");
+            assert_eq!(found, json!(ids.split(' ').collect::<Vec<_>>()), "{query}");
+        }
+    }
+    assert_eq!(server.json("batches?columns=amount")["items"][0]["attributes"], json!({"amount": 7}));
+    server.patch("batches/A-1", json!({"attributes": {"city": "Bergen"}})).is(200);
+    assert_eq!(pluck(&server.all("batches?where=city=Oslo"), "batch"), json!(["A-2"]));
+}
+
+#[test]
+fn files_are_found_by_their_own_attributes_over_their_batch() {
+    let server = stocked();
+    for (query, count) in [
+        ("", 8),
+        ("type=image/", 4),
+        ("name=p/*.j?g&prefix=A", 2),
+        ("min_size=4", 4),
+        ("max_size=3", 4),
+        ("where=city=Oslo", 2),
+        ("where=city=Rome", 4),
+    ] {
+        for limit in [1, 3, 100] {
+            assert_eq!(server.all(&format!("files?{query}&limit={limit}")).as_array().unwrap().len(), count, "{query}");
+        }
+    }
+    let found = server.all("files?where=city=Osaka");
+    assert_eq!((&found[0]["batch"], &found[0]["name"]), (&json!("B-1"), &json!("p/a.jpg")));
+}
+
+#[test]
+fn aggregates_group_by_attribute_type_and_day() {
+    let server = stocked();
+    for (query, expected) in [
+        ("", json!([[null, 8, 56]])),
+        ("group_by=type", json!([["image/jpeg", 4, 44], ["text/plain", 4, 12]])),
+        ("group_by=city&type=image/", json!([[null, 1, 11], ["Osaka", 1, 11], ["Oslo", 2, 22]])),
+        ("group_by=day&prefix=A", json!([["2026-03-01", 2, 14], ["2026-03-02", 2, 14]])),
+        ("group_by=day&prefix=A&tz=+08:00", json!([["2026-03-02", 4, 28]])),
+        ("group_by=day&prefix=A&tz=America/New_York", json!([["2026-03-01", 4, 28]])),
+    ] {
+        let groups = server.all(&format!("aggregate?{query}"));
+        let rows: Value = groups
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| json!([row["group"], row["file_count"], row["size"]]))
+            .collect();
+        assert_eq!(rows, expected, "{query}");
+    }
+}
+
+#[test]
+fn a_wide_scan_stops_with_a_cursor_and_an_equality_reads_only_its_hits() {
+    let server = Server::start();
+    server
+        .post("batches/large")
+        .files_with(&pages(0, 12_000, 1), json!({"files": {"p11999.bin": {"attributes": {"last": 1}}}}))
+        .is(201);
+    let first = server.json("files?where=last");
+    assert!(first["items"] == json!([]) && first["next_cursor"].is_string());
+    assert_eq!(pluck(&server.all("files?where=last"), "name"), json!(["p11999.bin"]));
+
+    in_parallel(8, |thread| {
+        (0..60).for_each(|n| {
+            drop(server.post(&format!("batches/{thread}-{n}?attribute=n={thread}-{n}")).files([("a", "")]).is(201))
+        })
+    });
+    let most_heads: fn(&Step) -> bool =
+        |step| matches!(step, Step::MultiGet(keys) if step.touches(0) && keys.len() == 1);
+    let found = server.hooks.interleave(most_heads, || server.all("batches?where=n=7-59"), || ());
+    assert_eq!(pluck(&found, "batch"), json!(["7-59"]));
+}
+
+#[test]
+fn paging_during_writes_neither_repeats_nor_skips() {
+    let (server, is_paging) = (Server::start(), AtomicBool::new(true));
+    let steady: Vec<String> = (0..40).map(|n| format!("{n:02}")).collect();
+    steady
+        .iter()
+        .for_each(|id| drop(server.post(&format!("batches/{id}?attribute=kind=x")).files([("a", "a")]).is(201)));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for round in (0..).take_while(|_| is_paging.load(Ordering::Relaxed)) {
+                server
+                    .patch(&format!("batches/{:02}", round * 7 % 40), json!({"attributes": {"round": round}}))
+                    .is(200);
+                server
+                    .post(&format!("batches/{:02}-new?attribute=kind=x", round % 40))
+                    .files([("a", round.to_string())])
+                    .is(201);
+                server.delete(&format!("batches/{:02}-new", (round + 35) % 40)).send();
+            }
+        });
+        let lists = ["batches?", "batches?order=newest", "batches?where=kind=x", "files?"]
+            .map(|list| server.all(&format!("{list}&limit=3")));
+        is_paging.store(false, Ordering::Relaxed);
+        for list in lists {
+            let mut ids: Vec<String> = serde_json::from_value(pluck(&list, "batch")).unwrap();
+            ids.retain(|id| !id.ends_with("new"));
+            ids.sort();
+            assert_eq!(ids, steady);
+        }
+    });
+}
+
+#[test]
+fn a_time_picks_the_version_of_that_moment_and_an_attribute_has_a_history() {
+    let (server, mut times) = (Server::start(), Vec::new());
+    for (status, content) in [("new", "1"), ("open", "2"), ("open", "3"), ("paid", "4")] {
+        server.post(&format!("batches/a?attribute=status={status}")).files([("f", content)]).is(201);
+        times.push(server.after(HOUR / 2));
+        server.advance(HOUR);
+    }
+    assert_eq!(server.get(&format!("batches/a/files/f?at={}", times[1])).is(200).text(), "2");
+    assert_eq!(server.json(&format!("batches/a?at={}", times[0]))["attributes"]["status"], "new");
+    server.get("batches/a?at=2020-01-01").refused(404, "no version");
+    assert_eq!(
+        pluck(&server.all(&format!("batches/a/versions?since={}&until={}", times[0], times[2])), "version"),
+        json!([3, 2])
+    );
+    let last_two = server.json("batches/a/versions?changed=status&columns=status&limit=2");
+    assert_eq!(pluck(&last_two["items"], "attributes"), json!([{"status": "paid"}, {"status": "open"}]));
+}
+
+#[test]
+fn a_malformed_filter_time_or_cursor_is_shown_the_right_form() {
+    let server = stocked();
+    let foreign = server.json("batches?order=newest&limit=1")["next_cursor"].as_str().unwrap().to_owned();
+    for (query, form) in [
+        ("batches?where=amount==7", "amount>=100"),
+        ("files?where=>1", "amount>=100"),
+        ("batches?since=03/04/2026", "2026-03-04T09:30:00Z"),
+        ("batches/A-1?at=yesterday", "2026-03-04T09:30:00Z"),
+        ("events?until=2026-03-04T09:30", "2026-03-04T09:30:00Z"),
+        ("batches?cursor=abc", "next_cursor"),
+        (&format!("batches?cursor={foreign}"), "next_cursor"),
+        ("batches?limit=1001", "1 to 1000"),
+        ("batches?order=oldest", "newest"),
+        ("batches?where=", "no value"),
+        ("batches?prefx=A", "prefix"),
+        ("aggregate?group_by=day&tz=Mars", "+08:00"),
+    ] {
+        server.get(query).refused(400, form);
+    }
+}

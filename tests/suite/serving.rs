@@ -1,0 +1,128 @@
+//! Starting, stopping, logging, timeouts and the OpenAPI document.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    os::unix::fs::PermissionsExt,
+};
+
+use batchvault::{http::Options, vault::Settings};
+
+use crate::support::*;
+
+#[test]
+fn the_first_start_writes_a_private_token_and_the_log_has_ids_but_no_secrets() {
+    let folder = temp_dir();
+    let server = Process::spawn(&mut cli(&folder, "serve"));
+    let path = folder.path().join("batchvault-data/admin.token");
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let admin = server.with_token(fs::read_to_string(&path).unwrap().trim());
+    assert!(server.greeting.contains(path.to_str().unwrap()) && !server.greeting.contains(&admin.token));
+    let id =
+        admin.post("batches/a?attribute=secret=VALUE").files([("f", "x")]).is(201).header("x-request-id").to_owned();
+    let link = admin.post("batches/a/links").json(json!({"expires_in": 60})).is(201).json()["url"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    server.with_token("").get(&link).is(200);
+    admin.get("batches/a%0Aforged").is(400);
+    assert!(
+        admin
+            .get("/metrics")
+            .is(200)
+            .text()
+            .contains(r#"route="/v1/collections/{collection}/batches/{batch}",status="201"} 1"#)
+    );
+    ["/healthz", "/readyz", "/", "/docs/", "/docs/swagger-ui-bundle.js"]
+        .iter()
+        .for_each(|path| drop(server.with_token("").get(path).is(200)));
+    let log = server.stop();
+    assert!(
+        log.contains(&id)
+            && ![&admin.token, "VALUE", link.rsplit('=').next().unwrap(), "\nforged"]
+                .iter()
+                .any(|secret| log.contains(secret))
+    );
+    Process::spawn(&mut cli(&folder, "serve")).with_token(&admin.token).get("batches/a").is(200);
+}
+
+#[test]
+fn a_shutdown_lets_a_running_upload_finish() {
+    let folder = temp_dir();
+    let (server, body) = (Process::serve(&folder, ""), form(&file_parts([("f", noise(0, 3_000_000))])));
+    let mut socket = server.open_form("batches/a", body.len());
+    socket.write_all(&body[..2_900_000]).unwrap();
+    eventually("the upload is under way", || !paths_in(folder.path().join("spool")).is_empty());
+    server.signal(rustix::process::Signal::TERM);
+    eventually("it stops listening", || server.get("/healthz").try_send().is_err());
+    socket.write_all(&body[2_900_000..]).unwrap();
+    assert!(read_to_end(socket).starts_with("HTTP/1.1 201"));
+    server.stop();
+    let server = Process::serve(&folder, "");
+    assert!(server.contents("a").is_some() && !server.log().contains("rebuilding"));
+}
+
+#[test]
+fn a_stalled_client_is_dropped_and_a_slow_one_is_not() {
+    let stall_timeout = Duration::from_secs(2);
+    let server = Server::with(chosen, Settings::default(), Options { stall_timeout, ..Options::default() });
+    server.store("a", [("large", noise(0, 40_000_000))]);
+    let [stalled_upload, mut slow_upload] = ["stalled", "slow"]
+        .map(|name| server.open("PUT", &format!("batches/a/files/{name}"), "Content-Length: 25\r\n"));
+    let [stalled_download, mut slow_download] = [(); 2].map(|()| server.open("GET", "batches/a/files/large", ""));
+    let mut taken = 0;
+    for _ in 0..25 {
+        std::thread::sleep(stall_timeout / 10);
+        slow_upload.write_all(b"x").unwrap();
+        taken += std::io::copy(&mut (&mut slow_download).take(1_000_000), &mut std::io::sink()).unwrap();
+    }
+    let rest = |mut socket: std::net::TcpStream| std::io::copy(&mut socket, &mut std::io::sink()).unwrap_or(0);
+    assert!(taken + rest(slow_download) > 40_000_000 && rest(stalled_download) < 40_000_000);
+    assert!(
+        read_to_end(slow_upload).starts_with("HTTP/1.1 201") && read_to_end(stalled_upload).starts_with("HTTP/1.1 408")
+    );
+}
+
+#[test]
+fn postgresql_with_local_packs_is_refused_with_the_reason() {
+    assert!(cli(temp_dir(), "serve --index postgres://127.0.0.1:1/none").exits(1).1.contains("other servers"));
+}
+
+#[test]
+fn the_openapi_document_in_the_repository_is_current() {
+    let (path, current) =
+        (project_path("openapi/openapi.json"), batchvault::http::document().to_pretty_json().unwrap() + "\n");
+    if std::env::var_os("BATCHVAULT_UPDATE_OPENAPI").is_some() {
+        fs::write(&path, &current).unwrap();
+    }
+    assert!(
+        fs::read_to_string(path).unwrap() == current,
+        "run: BATCHVAULT_UPDATE_OPENAPI=1 cargo test openapi_document"
+    );
+}
+
+#[test]
+#[ignore = "needs schemathesis"]
+fn generated_requests_get_no_5xx_and_no_answer_outside_the_document() {
+    let (server, folder) = (Server::start(), temp_dir());
+    server.store("CL-2026-0042", [("photos/front.jpg", "x")]);
+    let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
+    let examples = std::env::var("BATCHVAULT_TEST_EXAMPLES").unwrap_or("10".into());
+    let run = format!(
+        "schemathesis run $BATCHVAULT_URL/openapi.json --checks {checks} --seed 1 --max-examples {examples} --phases examples,fuzzing"
+    );
+    shell(&folder, &format!("{run} -H \"Authorization: Bearer $BATCHVAULT_TOKEN\" --suppress-health-check all"))
+        .against(&server)
+        .succeeds();
+    server.assert_sound();
+}
+
+#[test]
+#[ignore = "needs Chromium, ffmpeg, Pillow and npm ci"]
+fn the_page_and_swagger_ui_work_in_a_browser() {
+    let (server, folder) = (Server::start(), temp_dir());
+    server.store("wide", (0..10_000).map(|n| (format!("p{n}.txt"), n.to_string())));
+    shell(&folder, "bash $PROJECT/tests/clients/pictures.sh; node --test $PROJECT/tests/browser/*.test.mjs")
+        .against(&server)
+        .succeeds();
+}
