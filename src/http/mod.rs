@@ -3,6 +3,7 @@
 mod body;
 mod caller;
 mod conditional;
+mod cors;
 mod download;
 mod metrics;
 mod observe;
@@ -23,10 +24,7 @@ use axum::{
     middleware,
 };
 use tokio_util::task::TaskTracker;
-use tower_http::{
-    catch_panic::CatchPanicLayer,
-    cors::{AllowHeaders, Any, CorsLayer},
-};
+use tower_http::catch_panic::CatchPanicLayer;
 
 pub use self::{conditional::parse_range, openapi::document, server::serve};
 use self::{metrics::Metrics, problem::Problem};
@@ -72,7 +70,7 @@ impl App {
 }
 
 fn router(app: &Arc<App>) -> Router {
-    let mut router = Router::from(routes::all())
+    let router = Router::from(routes::all())
         .merge(openapi::routes())
         .merge(page::routes())
         .fallback(async || Problem::no_route())
@@ -80,11 +78,7 @@ fn router(app: &Arc<App>) -> Router {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("this route takes no {method}"))
         })
         .layer(CatchPanicLayer::custom(|_| axum::response::IntoResponse::into_response(Problem::internal())));
-    if !app.options.cors_origins.is_empty() {
-        // Without credentials, so another origin's page needs a token of its own and never gets the cookie.
-        let cors = CorsLayer::new().allow_origin(app.options.cors_origins.clone()).allow_methods(Any);
-        let cors = cors.allow_headers(AllowHeaders::mirror_request()).expose_headers(Any);
-        router = router.layer(cors.max_age(Duration::from_hours(1)));
-    }
-    router.layer(middleware::from_fn_with_state(app.clone(), observe::observe)).with_state(app.clone())
+    cors::allow(router, app)
+        .layer(middleware::from_fn_with_state(app.clone(), observe::observe))
+        .with_state(app.clone())
 }

@@ -158,6 +158,6 @@ mod tests {
     fn a_legacy_name_needs_its_charset_and_keeps_its_last_byte() {
         assert_eq!(name(b"filename=\"\xd5\x5c.jpg\"", "gbk").unwrap(), "誠.jpg");
         assert_eq!(name(b"filename=\"\xd5\x5c\"; size=1", "gbk").unwrap(), "誠");
-        assert!(name(b"filename=\"\xd6\xa4.jpg\"", "utf-8").unwrap_err().0.contains("charset"));
+        assert!(name(b"filename=\"\xd5\x5c.jpg\"", "utf-8").unwrap_err().0.contains("charset"));
     }
 }

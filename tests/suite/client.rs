@@ -113,12 +113,12 @@ fn each_dir_migrates_a_tree_and_a_rerun_finishes_it() {
         folder.path().join("tree"),
         &files((0..12).map(|n| (format!("case-{n:02}/scans/p.txt"), n.to_string()))),
     );
-    fs::write(folder.path().join("tree/case-05").join(OsStr::from_bytes(b"\xd6\xa4.jpg")), "legacy").unwrap();
+    fs::write(folder.path().join("tree/case-05").join(OsStr::from_bytes(b"\xd6\xa4\xbc\xfe.jpg")), "legacy").unwrap();
     let (done, errors) = cli(&folder, "push --each-dir claims/old- tree").against(&server).exits(1);
     assert!(done.lines().count() == 11 && errors.contains("case-05") && errors.contains("--charset"), "{done}{errors}");
     let again = cli(&folder, "push --each-dir claims/old- tree --charset gbk").against(&server).succeeds();
     assert_eq!(again.matches("up to date").count(), 11);
-    assert_eq!(server.contents("old-case-05"), Some(files([("scans/p.txt", "5"), ("证.jpg", "legacy")])));
+    assert_eq!(server.contents("old-case-05"), Some(files([("scans/p.txt", "5"), ("证件.jpg", "legacy")])));
 }
 
 #[test]

@@ -31,11 +31,12 @@ fn each_client_dialect_gives_the_name_that_the_user_saw() {
 #[test]
 fn legacy_bytes_need_a_charset_from_the_query_or_the_collection() {
     let server = Server::start();
-    let parts: [(&[u8], &[u8]); 2] = [(b"name=f; filename=\"\xd6\xa4.jpg\"", b"x"), (b"name=owner", b"\xd6\xa4")];
+    let parts: [(&[u8], &[u8]); 2] =
+        [(b"name=f; filename=\"\xd6\xa4\xbc\xfe.jpg\"", b"x"), (b"name=owner", b"\xd6\xa4")];
     assert!(server.post("batches/a").form(&parts).refused(400, "charset")["detail"].as_str().unwrap().contains(".jpg"));
     server.put("").json(json!({"charset": "gbk"})).is(201);
     let batch = server.post("batches/a").form(&parts).is(201).json();
-    assert_eq!((&batch["files"][0]["name"], &batch["attributes"]), (&json!("证.jpg"), &json!({"owner": "证"})));
+    assert_eq!((&batch["files"][0]["name"], &batch["attributes"]), (&json!("证件.jpg"), &json!({"owner": "证"})));
     server.post("batches/a?charset=klingon").form(&parts).refused(400, "gbk");
 }
 

@@ -85,7 +85,7 @@ fn a_stalled_client_is_dropped_and_a_slow_one_is_not() {
 
 #[test]
 fn postgresql_with_local_packs_is_refused_with_the_reason() {
-    assert!(cli(temp_dir(), "serve --index postgres://127.0.0.1:1/none").exits(1).1.contains("other servers"));
+    assert!(cli(&temp_dir(), "serve --index postgres://127.0.0.1:1/none").exits(1).1.contains("other servers"));
 }
 
 #[test]

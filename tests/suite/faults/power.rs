@@ -115,7 +115,7 @@ impl Disk {
                         });
                     }
                     resize if random.f64() < chance => change(&mut bytes, resize),
-Change::Resize(_) => {}
+                    Change::Resize(_) => {}
                 }
             }
             if path.parent().unwrap().exists() {

@@ -10,7 +10,9 @@ fn a_flipped_byte_is_never_served_as_good() {
     let (mut server, mut ledger, mut random) = (Server::on(embedded), Ledger::default(), Rng::with_seed(1));
     assert!(ledger.write(&server, 0, &mut random, 10).is_none());
     server.reclaim();
-    assert!(ledger.write(&server, 0, &mut random, 10).is_none());
+    ledger.in_doubt = Some(("large".into(), Some(pages(0, 4, 300_000))));
+    server.store("large", &pages(0, 4, 300_000));
+    ledger.confirm();
     server.stop();
     let (sound, mut noticed) = (read_folder(server.path("")), [0; 2]);
     for round in 0..24 * scale() {

@@ -1,0 +1,40 @@
+//! batchvault beside its peers, in one run. It prints the table of `docs/performance.md`.
+//!
+//! `cargo bench` runs every section, and `cargo bench -- download upload` only those.
+
+mod client;
+mod load;
+mod report;
+mod sections;
+mod servers;
+
+use sections::{download, large, scale, shared, tools, upload};
+
+const SECTIONS: [(&str, fn()); 14] = [
+    ("download", download::one_batch),
+    ("spread", download::many_batches),
+    ("metadata", download::metadata),
+    ("upload", upload::beside_stores),
+    ("intake", upload::forms_tars_and_pictures),
+    ("append", upload::one_more_page),
+    ("counters", upload::counters),
+    ("video", large::video),
+    ("memory", large::memory),
+    ("scale", scale::a_million_files),
+    ("rows", shared::multi_get),
+    ("s3", shared::s3),
+    ("client", tools::push_and_pull),
+    ("thumbnails", tools::thumbnails),
+];
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names = SECTIONS.map(|(name, _)| name);
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
+    println!("| Work | batchvault | Beside | Ratio | Target |\n|---|---|---|---|---|");
+    for (name, section) in SECTIONS {
+        if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
+            section();
+        }
+    }
+}
