@@ -35,8 +35,8 @@ export async function send(method, path, { body, headers, signal } = {}) {
 
 // A 20-digit account number does not fit a JavaScript number, so it keeps its text.
 function keepDigits(_key, value, context) {
-  const isRounded = typeof value === "number" && context && context.source !== String(value);
-  return isRounded ? JSON.rawJSON(context.source) : value;
+  const isLong = typeof value === "number" && context?.source.length > 15;
+  return isLong ? JSON.rawJSON(context.source) : value;
 }
 
 export async function get(path, signal) {

@@ -43,7 +43,10 @@ async function show() {
   const [route, leaving] = [currentRoute(), new AbortController()];
   const isNewPlace = shown.identity !== identity(route);
   shown = { identity: identity(route), leaving };
-  if (isNewPlace) fill(view, loading());
+  if (isNewPlace) {
+    fill(view, loading());
+    document.querySelector(".question")?.close();
+  }
   let content;
   try {
     session ??= await get("/v1/session");

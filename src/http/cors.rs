@@ -23,12 +23,17 @@ pub fn allow(router: Router<Arc<App>>, app: &Arc<App>) -> Router<Arc<App>> {
     let cors = cors.allow_headers(AllowHeaders::mirror_request()).expose_headers(Any).max_age(Duration::from_hours(1));
     // The layer takes every OPTIONS for a preflight, and tus has one of its own.
     let direct = TowerToHyperService::new(router.clone().with_state::<()>(app.clone()));
-    router.layer(cors).layer(middleware::from_fn(move |request: Request, next: Next| {
+    router.layer(cors).layer(middleware::from_fn(move |mut request: Request, next: Next| {
         let direct = direct.clone();
         async move {
             let is_ours = request.method() == Method::OPTIONS
                 && !request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
-            if is_ours { direct.call(request).await } else { Ok(next.run(request).await) }
+            if !is_ours {
+                return Ok(next.run(request).await);
+            }
+            // It is routed a second time.
+            request.extensions_mut().clear();
+            direct.call(request).await
         }
     }))
 }

@@ -15,7 +15,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 use super::{App, Problem, problem};
 use crate::{
     bundle::Format,
-    model::{Change, Charset},
+    model::{Change, Charset, CounterRow},
     vault::{Action, Order},
 };
 
@@ -26,7 +26,7 @@ use crate::{
         description = "Stores the files of a claim or a loan as one versioned batch.\n\n\
             Press **Authorize** and paste the token from `admin.token` in the server's data directory."
     ),
-    components(schemas(Problem, Change, Charset, Format, Action, Order)),
+    components(schemas(Problem, Change, Charset, Format, Action, Order, CounterRow)),
     tags(
         (name = "batches", description = "Store, change, download and erase batches"),
         (name = "files", description = "One file of a batch"),

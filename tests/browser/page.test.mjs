@@ -119,7 +119,9 @@ test("attributes keep their markup as text and their numbers whole", async () =>
   await page.getByLabel("Name", { exact: true }).fill(MARKUP);
   await page.getByLabel("Value").fill(MARKUP);
   await press("Add another");
-  await page.keyboard.type("account\t62220212345678901234\tJ");
+  await page.keyboard.type("account");
+  await page.getByLabel("Value").last().fill("62220212345678901234");
+  await page.getByLabel("Kind").last().selectOption("JSON");
   await shoot("attributes");
   await confirm("Save");
   await see("Version 3");

@@ -31,5 +31,5 @@ def send_half_and_die(url, data, **options):
 
 
 requests.patch = send_half_and_die
-uploader.upload_chunk()
+uploader.upload()
 sys.exit("the upload was not cut off")

@@ -143,7 +143,7 @@ fn erased_bytes_and_attributes_leave_the_disk_within_a_day() {
         server.runtime.block_on(server.vault().sweep(&Default::default())).unwrap();
     }
     assert_eq!(occurrences(server.path(""), b"SECRET"), []);
-    assert!(disk_bytes(&server) < 3 << 20);
+    assert!(disk_bytes(&server) - server.path("reserve").metadata().unwrap().len() < 3 << 20);
     assert_eq!(server.contents("purged"), Some(files([("other", "purged")])));
     server.assert_sound();
 }

@@ -85,7 +85,7 @@ fn a_stalled_client_is_dropped_and_a_slow_one_is_not() {
 
 #[test]
 fn postgresql_with_local_packs_is_refused_with_the_reason() {
-    assert!(cli(&temp_dir(), "serve --index postgres://127.0.0.1:1/none").exits(1).1.contains("other servers"));
+    assert!(cli("/", "serve --index postgres://127.0.0.1:1/none").exits(1).1.contains("other servers"));
 }
 
 #[test]
@@ -112,6 +112,7 @@ fn generated_requests_get_no_5xx_and_no_answer_outside_the_document() {
         "schemathesis run $BATCHVAULT_URL/openapi.json --checks {checks} --seed 1 --max-examples {examples} --phases examples,fuzzing"
     );
     shell(&folder, &format!("{run} -H \"Authorization: Bearer $BATCHVAULT_TOKEN\" --suppress-health-check all"))
+        .env("SCHEMATHESIS_HOOKS", project_path("tests/clients/schemathesis_hooks.py"))
         .against(&server)
         .succeeds();
     server.assert_sound();

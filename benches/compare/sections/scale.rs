@@ -28,8 +28,8 @@ pub fn a_million_files() {
         server
     });
     let both = |run: &dyn Fn(&Server, usize) -> Measured| in_turns([&|| run(&large, 100_000), &|| run(&small, 10_000)]);
-    let lookups: [(&str, fn(usize) -> String); 3] = [
-        ("A batch by id", |n| format!("/CL-{n:06}")),
+    let lookups = [
+        ("A batch by id", (|n| format!("/CL-{n:06}")) as fn(usize) -> String),
         ("A batch by attribute", |n| format!("?where=policy=P-{n}")),
         ("The first page of a prefix", |n| format!("?prefix=CL-{:04}", n / 100)),
     ];

@@ -99,10 +99,13 @@ enum Step<'a> {
         name: &'a FileName,
         #[schema(value_type = u64)]
         version: Version,
-        /// Always null.
-        #[schema(value_type = ())]
+        #[schema(schema_with = null)]
         size: (),
     },
+}
+
+fn null() -> utoipa::openapi::Object {
+    utoipa::openapi::Object::with_type(utoipa::openapi::Type::Null)
 }
 
 /// List one file's versions, newest first

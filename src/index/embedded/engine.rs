@@ -14,6 +14,7 @@ use super::{
     files::JournalFiles,
     frame::sealed_frames,
     journal::{Journal, read_through},
+    reserve::Reserve,
     table::Table,
     writer::Log,
 };
@@ -31,11 +32,14 @@ pub struct Engine {
     /// sled has failed, and answers nothing until it is rebuilt.
     faulty: AtomicBool,
     pub journal_bytes: AtomicU64,
+    pub reserve: Reserve,
     table_directory: PathBuf,
 }
 
 impl Engine {
     pub fn open(data_directory: &Path) -> Result<Self> {
+        let reserve = Reserve::new(data_directory);
+        reserve.tend();
         let journal = Journal::open(&data_directory.join("journal"))?;
         let table_directory = data_directory.join("index");
         let journal_bytes = journal.files.total_bytes()?;
@@ -56,6 +60,7 @@ impl Engine {
             table: RwLock::new(Some(table)),
             faulty: AtomicBool::new(false),
             journal_bytes: journal_bytes.into(),
+            reserve,
             table_directory,
         })
     }

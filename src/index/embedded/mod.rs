@@ -6,6 +6,7 @@ mod files;
 mod frame;
 mod journal;
 mod repair;
+mod reserve;
 mod table;
 mod writer;
 

@@ -71,7 +71,9 @@ impl Log {
 pub fn run(engine: &Arc<Engine>, requests: &std::sync::mpsc::Receiver<Request>) {
     use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
     loop {
-        let first = match requests.recv_timeout(SETTLE_AFTER) {
+        let received = requests.recv_timeout(SETTLE_AFTER);
+        engine.reserve.tend();
+        let first = match received {
             Ok(request) => request,
             Err(Timeout) => {
                 // A failure here meets the next write again, and is reported to its caller.

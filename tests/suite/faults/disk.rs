@@ -19,7 +19,7 @@ impl Drop for SmallDisk {
 #[ignore = "needs root, to mount a small file system"]
 fn a_full_disk_refuses_uploads_and_still_reads_deletes_and_restarts() {
     let disk = SmallDisk(temp_dir());
-    shell(&disk.0, "mount -t tmpfs -o size=64m batchvault $PWD").succeeds();
+    shell(&disk.0, "mount -t tmpfs -o size=80m batchvault $PWD").succeeds();
     let serve = || Process::serve(disk.0.path().join("data"), "--grace-seconds 0");
     let upload = |api: &Api, n: usize| api.post(&format!("batches/{n}")).files(pages(n, 4, 500_000));
     let mut server = serve();
@@ -35,7 +35,7 @@ fn a_full_disk_refuses_uploads_and_still_reads_deletes_and_restarts() {
     // Another program takes the last byte, reserve and all.
     let hog = disk.0.path().join("hog");
     for restart in [false, true] {
-        assert!(fs::write(&hog, vec![1; 64 << 20]).is_err());
+        assert!(fs::write(&hog, vec![1; 80 << 20]).is_err());
         if restart {
             drop(server);
             server = serve();
