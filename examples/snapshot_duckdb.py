@@ -10,15 +10,17 @@ def main() -> None:
     snapshot, out = Path(sys.argv[1]), Path(sys.argv[2])
     duckdb.read_parquet(str(snapshot / "files.parquet")).create_view("files")
 
-    totals = duckdb.sql("""
+    totals = duckdb.execute("""
         SELECT batch_attributes ->> 'policy' AS policy, content_type, count(*), sum(size)
         FROM files GROUP BY ALL ORDER BY ALL""")
     for row in totals.fetchall():
         print(*row, sep="\t")
 
     # A file's bytes lie unaltered in its pack.
-    images = duckdb.sql("""SELECT pack, "offset", size FROM files WHERE content_type LIKE 'image/%'""")
-    for pack, offset, size in images.order("size DESC").limit(1).fetchall():
+    images = duckdb.execute("""
+        SELECT pack, "offset", size FROM files
+        WHERE content_type LIKE 'image/%' ORDER BY size DESC LIMIT 1""")
+    for pack, offset, size in images.fetchall():
         with (snapshot / pack).open("rb") as file:
             file.seek(offset)
             out.write_bytes(file.read(size))

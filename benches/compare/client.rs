@@ -59,7 +59,11 @@ impl Connection {
             IoSlice::advance_slices(&mut unsent, sent);
         }
         let (status, mut length, mut is_chunked) = (self.line(), 0, false);
-        assert!(status.starts_with("http/1.1 2"), "{request}: {status}");
+        assert!(
+            status.starts_with("http/1.1 2"),
+            "{request}: {status}\n{}",
+            String::from_utf8_lossy(self.socket.buffer())
+        );
         while let Some((name, value)) = self.line().split_once(": ") {
             is_chunked |= name == "transfer-encoding";
             length += if name == "content-length" { value.parse().unwrap() } else { 0 };

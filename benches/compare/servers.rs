@@ -40,8 +40,11 @@ pub fn command(line: &str) -> Command {
     command
 }
 
+/// SeaweedFS also listens 10,000 above each port that it is given.
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    let is_free =
+        |port: &u16| [*port, port + 10_000].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
+    std::iter::repeat_with(|| fastrand::u16(10_000..20_000)).find(is_free).unwrap()
 }
 
 fn wait_until(is_ready: impl Fn() -> bool) {
@@ -100,13 +103,17 @@ impl Server {
     /// The filer. Writes to it ask for `fsync=true`.
     pub fn seaweedfs() -> Self {
         let server = Self::start(false, |_, port| {
-            let ports = ["master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port.grpc"];
+            let ports = ["master.port", "volume.port"];
             let ports = ports.map(|flag| format!("-{flag}={}", free_port())).join(" ");
             let place = "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -filer.localSocket=filer.sock -master.telemetry=false";
             let volumes = "-volume.max=0 -master.volumeSizeLimitMB=2048 -volume.preStopSeconds=0";
             command(&format!("weed server {place} {volumes} -filer -filer.port={port} {ports}"))
         });
-        server.curl("-X PUT -d ready", "/ready?fsync=true");
+        // Its first parallel writes fail while it connects to itself.
+        server.curl(
+            &format!("-X PUT -d {} --parallel --parallel-immediate", "x".repeat(50_000)),
+            "/ready/[1-200]?fsync=true",
+        );
         server
     }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::{Router, http::header, routing::get};
+use bytes::Bytes;
 use utoipa::{
     OpenApi,
     openapi::{
-        self, ContentBuilder, Ref, ResponseBuilder, SecurityRequirement,
+        ContentBuilder, Ref, RefOr, ResponseBuilder, SecurityRequirement,
         security::{HttpAuthScheme, HttpBuilder, SecurityScheme},
     },
 };
@@ -40,8 +41,11 @@ use crate::{
 )]
 pub struct Outline;
 
-/// The routes' own descriptions, with what they all share.
-pub fn document() -> openapi::OpenApi {
+/// Swagger UI offers a body's first type, and utoipa sorts them. This name sorts the form first.
+const FORM_FIRST: &str = "!multipart/form-data";
+
+/// The routes' own descriptions, with what they all share, as JSON.
+pub fn document() -> String {
     let mut document = super::routes::all().into_openapi();
     document.info.license = None;
     let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
@@ -62,6 +66,11 @@ pub fn document() -> openapi::OpenApi {
             &mut item.options,
         ];
         for operation in operations.into_iter().flatten() {
+            if let Some(RefOr::T(body)) = &mut operation.request_body
+                && let Some(form) = body.content.remove(&FORM_FIRST[1..])
+            {
+                body.content.insert(FORM_FIRST.into(), form);
+            }
             for (statuses, meaning) in [("4XX", "Refused. Nothing changed."), ("5XX", "The server could not do it.")] {
                 let content = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
                 let response = ResponseBuilder::new().description(meaning).content(problem::CONTENT_TYPE, content);
@@ -71,11 +80,12 @@ pub fn document() -> openapi::OpenApi {
         // A name's slashes need a wildcard in the router, which OpenAPI cannot spell.
         document.paths.paths.insert(path.replace("{*", "{"), item);
     }
-    document
+    document.to_pretty_json().expect("the document is plain data").replace(FORM_FIRST, &FORM_FIRST[1..]) + "\n"
 }
 
 pub fn routes() -> Router<Arc<App>> {
     // The default validator is a service on the internet.
     let config = Config::from("/openapi.json").validator_url("none").try_it_out_enabled(true).use_base_layout();
-    SwaggerUi::new("/docs").url("/openapi.json", document()).config(config).into()
+    let document = ([(header::CONTENT_TYPE, "application/json")], Bytes::from(document()));
+    Router::from(SwaggerUi::new("/docs").config(config)).route("/openapi.json", get(document))
 }

@@ -239,7 +239,6 @@ test("Swagger UI authorises and uploads several files", async () => {
   await page.locator(".modal-ux .btn-done").click();
   const operation = page.locator("#operations-batches-add_files");
   await operation.locator(".opblock-summary-control").click();
-  await operation.locator(".body-param-content-type select").selectOption("multipart/form-data");
   const inputs = operation.locator("input[type=file]");
   while ((await inputs.count()) < 2)
     await operation.locator("[data-property-name=files] .json-schema-form-item-add").click();

@@ -90,8 +90,7 @@ fn postgresql_with_local_packs_is_refused_with_the_reason() {
 
 #[test]
 fn the_openapi_document_in_the_repository_is_current() {
-    let (path, current) =
-        (project_path("openapi/openapi.json"), batchvault::http::document().to_pretty_json().unwrap() + "\n");
+    let (path, current) = (project_path("openapi/openapi.json"), batchvault::http::document());
     if std::env::var_os("BATCHVAULT_UPDATE_OPENAPI").is_some() {
         fs::write(&path, &current).unwrap();
     }
