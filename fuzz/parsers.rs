@@ -20,7 +20,8 @@ use tokio::runtime::Runtime;
 
 static STORE: LazyLock<(Runtime, Opened, TempDir)> = LazyLock::new(|| {
     let (runtime, folder) = (Runtime::new().unwrap(), TempDir::new().unwrap());
-    let backend = Backend { data_dir: folder.path().into(), index: None, index_connections: 1.try_into().unwrap(), packs: None };
+    let backend =
+        Backend { data_dir: folder.path().into(), index: None, index_connections: 1.try_into().unwrap(), packs: None };
     let store = runtime.block_on(backend.open(Default::default())).unwrap();
     (runtime, store, folder)
 });
@@ -28,11 +29,14 @@ static STORE: LazyLock<(Runtime, Opened, TempDir)> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((choice, bytes)) = input.split_first() else { return };
     let (runtime, Opened { vault, .. }, _) = &*STORE;
-    let chunks: Vec<_> = bytes.chunks(1 + usize::from(*choice)).map(|chunk| Ok(bytes::Bytes::copy_from_slice(chunk))).collect();
+    let chunks: Vec<_> =
+        bytes.chunks(1 + usize::from(*choice)).map(|chunk| Ok(bytes::Bytes::copy_from_slice(chunk))).collect();
     let body = stream::iter(chunks).boxed();
     match choice % 4 {
         0 => properties::text(bytes),
-        1 => drop(runtime.block_on(Received::multipart(vault, "multipart/form-data; boundary=B", Charset::UTF_8, body))),
+        1 => {
+            drop(runtime.block_on(Received::multipart(vault, "multipart/form-data; boundary=B", Charset::UTF_8, body)))
+        }
         2 => drop(runtime.block_on(Received::archive(vault, Charset::UTF_8, body))),
         _ => {
             let content_type = media::content_type(&bytes[..bytes.len().min(media::SNIFF_BYTES)]);

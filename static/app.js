@@ -19,7 +19,12 @@ function drawBar({ collection, batch }) {
     await show();
   };
   const trail = [
-    h("a", { href: link(), class: "brand", "aria-label": "All collections" }, h("img", { src: "/static/icon.svg", alt: "" }), h("span", {}, "batchvault")),
+    h(
+      "a",
+      { href: link(), class: "brand", "aria-label": "All collections" },
+      h("img", { src: "/static/icon.svg", alt: "" }),
+      h("span", {}, "batchvault"),
+    ),
     session && collection && h("a", { href: link({ collection }) }, collection),
     session && batch && h("a", { href: link({ collection, batch }) }, batch),
   ];

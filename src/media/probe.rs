@@ -1,7 +1,7 @@
 //! Size, pages, capture time and duration, from a file's headers. Nothing is decoded.
 
 use std::{
-    io::{self, BufReader, Read, Seek, SeekFrom},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
@@ -11,6 +11,8 @@ use crate::model::Media;
 
 /// The most that is read of one file, whatever its headers claim.
 const BUDGET_BYTES: u64 = 32 << 20;
+/// A little more than the EXIF parser asks for at first.
+const BUFFER_BYTES: usize = 9 << 10;
 
 pub fn has_media(content_type: &str) -> bool {
     super::is_safe_inline(content_type) && content_type != "application/pdf"
@@ -18,7 +20,7 @@ pub fn has_media(content_type: &str) -> bool {
 
 /// `None` where the file says nothing that can be read.
 pub fn probe(content_type: &str, file: impl Read + Seek) -> Option<Media> {
-    let mut file = BufReader::with_capacity(4096, Budgeted { file, left: BUDGET_BYTES });
+    let mut file = Headers { file: BufReader::with_capacity(BUFFER_BYTES, file), position: 0, left: BUDGET_BYTES };
     // An upload never fails because a picture cannot be read, even if a parser panics on it.
     let read = AssertUnwindSafe(|| {
         if content_type.starts_with("image/") { picture(content_type, &mut file) } else { track(&mut file) }
@@ -26,7 +28,7 @@ pub fn probe(content_type: &str, file: impl Read + Seek) -> Option<Media> {
     catch_unwind(read).ok().flatten().filter(|media| *media != Media::default())
 }
 
-fn picture(content_type: &str, file: &mut BufReader<impl Read + Seek>) -> Option<Media> {
+fn picture(content_type: &str, file: &mut (impl BufRead + Seek)) -> Option<Media> {
     let ((width, height), pages) = match content_type {
         "image/tiff" => super::tiff::outline(&mut *file).map(|(size, pages)| (size, Some(pages)))?,
         _ => imagesize::reader_size(&mut *file).ok().map(|size| ((size.width as u32, size.height as u32), None))?,
@@ -100,21 +102,47 @@ fn is_turned(file: &mut (impl Read + Seek), mut range: std::ops::Range<u64>, pat
     found.into_iter().try_fold(false, |turned, inside| Ok(turned || is_turned(file, inside, deeper)?))
 }
 
-struct Budgeted<R> {
-    file: R,
+/// A file under a budget, for parsers that hop from header to header: a short seek keeps the buffer.
+struct Headers<R> {
+    file: BufReader<R>,
+    position: u64,
     left: u64,
 }
 
-impl<R: Read> Read for Budgeted<R> {
+impl<R: Read> BufRead for Headers<R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.file.buffer().is_empty() && self.left > 0 {
+            self.left = self.left.saturating_sub(self.file.fill_buf()?.len() as u64);
+        }
+        Ok(self.file.buffer())
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.file.consume(bytes);
+        self.position += bytes as u64;
+    }
+}
+
+impl<R: Read> Read for Headers<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.by_ref().take(self.left).read(buffer)?;
-        self.left -= read as u64;
+        let read = self.fill_buf()?.read(buffer)?;
+        self.consume(read);
         Ok(read)
     }
 }
 
-impl<R: Seek> Seek for Budgeted<R> {
+impl<R: Seek> Seek for Headers<R> {
     fn seek(&mut self, target: SeekFrom) -> io::Result<u64> {
-        self.file.seek(target)
+        let position = match target {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(distance) => self.position.checked_add_signed(distance),
+            SeekFrom::End(_) => None,
+        };
+        self.position =
+            match position.and_then(|position| Some((position, position.checked_signed_diff(self.position)?))) {
+                Some((position, distance)) => self.file.seek_relative(distance).map(|()| position)?,
+                None => self.file.seek(target)?,
+            };
+        Ok(self.position)
     }
 }

@@ -10,7 +10,7 @@ use super::{
     head::{Head, Untidy},
     keys::{Global, Kind, Tag},
     rows::{Stored, encode, put},
-    search::Facet,
+    search::{Facet, Listed},
     totals::{Quota, over_quota},
 };
 use crate::{
@@ -91,7 +91,7 @@ pub fn derived_rows(address: &Address, head: &Head) -> BTreeMap<Key, Value> {
     }
     let attributes = head.attributes.texts().map(|(name, value)| Facet::attribute(name, &value));
     for facet in attributes.chain([Facet::All]).chain(head.retention.hold.then_some(Facet::Held)) {
-        rows.insert(facet.path(Kind::ById, collection).text(id).0, encode(&head.created_at));
+        rows.insert(facet.path(Kind::ById, collection).text(id).0, encode(&Listed::new(facet, head)));
         rows.insert(facet.path(Kind::ByTime, collection).time(head.created_at).text(id).0, Bytes::new());
     }
     if let Some(due) = head.retention.due_at() {

@@ -58,7 +58,7 @@ impl Totals {
 }
 
 fn key(collection: &CollectionName, column: u8, stripe: u8) -> Key {
-    Kind::Total.of(collection).bytes(&[column, stripe]).0
+    Kind::Total.of(collection).bytes(&[stripe, column]).0
 }
 
 #[derive(Clone, Copy)]
@@ -85,12 +85,12 @@ impl Vault {
     pub(super) async fn tally(&self, collection: &CollectionName) -> Result<Tally> {
         let mut expired = self.scan(Kind::ByExpiry.of(collection).up_to(self.now())).in_pages_of(EXPIRED_PAGE_ROWS);
         let due: Vec<Key> = expired.next().await?.into_iter().flatten().map(|(key, _)| key).collect();
-        let cells = itertools::iproduct!(0..COLUMNS, 0..STRIPES);
+        let cells = itertools::iproduct!(0..STRIPES, 0..COLUMNS);
         // The due rows are read again with the stripes, or one that is swept meanwhile would be taken off twice.
-        let keys = cells.clone().map(|(column, stripe)| key(collection, column, stripe));
+        let keys = cells.clone().map(|(stripe, column)| key(collection, column, stripe));
         let mut fetched = self.fetch(keys.chain(due.iter().cloned())).await?;
         let (mut columns, mut quota_stripe, mut unchanged) = ([0; COLUMNS as usize], 0, Vec::new());
-        for (column, stripe) in cells {
+        for (stripe, column) in cells {
             let value = fetched.raw();
             columns[usize::from(column)] += number(value.as_deref());
             if (column, stripe) == (STORED_BYTES_COLUMN, QUOTA_STRIPE) {

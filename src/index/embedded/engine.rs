@@ -50,7 +50,7 @@ impl Engine {
                     tracing::info!(journal_bytes, "rebuilding the index from the journal");
                 }
                 let table = Table::create(&table_directory)?;
-                read_through(&journal.files, |payload| table.apply(payload))?;
+                table.replay(|visit| read_through(&journal.files, visit).map(drop))?;
                 table
             }
         };
@@ -70,7 +70,7 @@ impl Engine {
     }
 
     /// Shows a journalled frame to readers.
-    pub fn apply(&self, payload: Bytes) -> Result<()> {
+    pub fn apply(&self, payload: &[u8]) -> Result<()> {
         self.journal_bytes.fetch_add(payload.len() as u64, Ordering::Relaxed);
         let applied = self.guarded(self.table.write().as_ref(), |table| table.apply(payload));
         applied.map_err(|error| Error::Unknown(error.to_string()))
@@ -138,7 +138,9 @@ impl Engine {
     fn fill_and_swap(&self, spare: &mut Option<Table>) -> Result<()> {
         let Some(table) = spare else { return Ok(()) };
         let replay = |paths: &[PathBuf]| {
-            paths.iter().try_for_each(|path| sealed_frames(path)?.try_for_each(|payload| table.apply(payload?)))
+            table.replay(|visit| {
+                paths.iter().try_for_each(|path| sealed_frames(path)?.try_for_each(|payload| visit(payload?)))
+            })
         };
         let mut replayed = 0;
         for _ in 0..2 {

@@ -33,12 +33,20 @@ pub fn encode_record(payload: &mut Vec<u8>, key: &[u8], value: Option<&[u8]>) {
     payload.put_slice(value.unwrap_or_default());
 }
 
-/// The records of a payload whose checksum was right.
+/// Takes the first record off a payload whose checksum was right.
+pub fn next_record<'a>(payload: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    let (key_bytes, value_bytes) = (payload.try_get_u16_le().ok()?, payload.try_get_u32_le().ok()?);
+    let key = payload.split_off(..usize::from(key_bytes))?;
+    Some((key, if value_bytes == DELETED { None } else { Some(payload.split_off(..value_bytes as usize)?) }))
+}
+
 pub fn records(mut payload: Bytes) -> impl Iterator<Item = Record> {
     std::iter::from_fn(move || {
-        let (key_bytes, value_bytes) = (payload.try_get_u16_le().ok()?, payload.try_get_u32_le().ok()?);
-        let mut take = |bytes: usize| (bytes <= payload.len()).then(|| payload.split_to(bytes));
-        Some((take(key_bytes.into())?, if value_bytes == DELETED { None } else { Some(take(value_bytes as usize)?) }))
+        let mut rest = payload.as_ref();
+        let (key, value) = next_record(&mut rest)?;
+        let record = (payload.slice_ref(key), value.map(|value| payload.slice_ref(value)));
+        payload.advance(payload.len() - rest.len());
+        Some(record)
     })
 }
 

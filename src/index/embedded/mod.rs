@@ -7,6 +7,7 @@ mod frame;
 mod journal;
 mod repair;
 mod reserve;
+mod runs;
 mod table;
 mod writer;
 
@@ -61,7 +62,7 @@ impl EmbeddedIndex {
 #[async_trait]
 impl Index for EmbeddedIndex {
     async fn multi_get(&self, keys: Vec<Key>) -> Result<Vec<Option<Value>>> {
-        self.with_engine(move |engine| engine.read(|table| keys.iter().map(|key| table.get(key)).collect())).await
+        self.with_engine(move |engine| engine.read(|table| table.multi_get(&keys))).await
     }
 
     async fn scan(&self, range: KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {

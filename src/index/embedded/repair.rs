@@ -45,7 +45,7 @@ impl EmbeddedIndex {
         let (mut output, mut gaps) = (FrameFile::open(&Journal::open(&draft)?.files.segment_path(1))?, Vec::new());
         match clean_copy(&files, &data_directory.join("index"))? {
             Some(table) => {
-                _ = checkpoint::write_run(&mut output, table.rows().map_ok(|(key, value)| (key, Some(value))))?
+                _ = checkpoint::write_run(&mut output, table.rows().map_ok(|(key, value)| (key.into(), Some(value))))?
             }
             None => gaps = copy_intact(&files, |payload| Ok(output.append(&payload)?))?,
         }

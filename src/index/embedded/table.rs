@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::frame::records;
+use super::runs;
 use crate::{
     disk,
     index::{Direction, Error, KeyRange, Result, Row, Value},
@@ -20,6 +20,7 @@ use crate::{
 };
 
 const CACHE_BYTES: u64 = 48 << 20;
+const REPLAY_BYTES: usize = 16 << 20;
 const MARKER: &str = "clean-stop.json";
 
 #[derive(Serialize, Deserialize)]
@@ -61,36 +62,34 @@ impl Table {
         Ok(Self { db: sled::Config::new().path(&folder).cache_capacity(CACHE_BYTES).open()?, folder })
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<Value>> {
-        Ok(self.db.get(key)?.map(|value| Bytes::copy_from_slice(&value)))
+    pub fn multi_get(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Value>>> {
+        runs::multi_get(&self.db, keys)
     }
 
     pub fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
-        if range.is_empty() {
-            return Ok(Vec::new());
-        }
-        let rows = self.db.range::<&[u8], _>(range.bounds());
-        let copy = |row: sled::Result<(sled::IVec, sled::IVec)>| {
-            row.map(|(key, value)| (key.to_vec(), Bytes::copy_from_slice(&value))).map_err(Error::from)
-        };
-        match direction {
-            Direction::Forward => rows.take(limit).map(copy).collect(),
-            Direction::Backward => rows.rev().take(limit).map(copy).collect(),
-        }
+        runs::scan(&self.db, range, direction, limit)
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = Result<(Bytes, Bytes)>> {
-        self.db.iter().map(|row| Ok(row.map(|(key, value)| (Bytes::from_owner(key), Bytes::from_owner(value)))?))
+    pub fn rows(&self) -> impl Iterator<Item = Result<Row>> {
+        runs::all(&self.db)
     }
 
-    pub fn apply(&self, payload: Bytes) -> Result<()> {
-        for (key, value) in records(payload) {
-            match value {
-                Some(value) => self.db.insert(key, value.as_ref())?,
-                None => self.db.remove(key)?,
-            };
-        }
-        Ok(())
+    pub fn apply(&self, payload: &[u8]) -> Result<()> {
+        runs::apply(&self.db, payload)
+    }
+
+    /// Applies the payloads that `read` visits, many at a time, so that overwritten rows never reach sled.
+    pub fn replay(&self, read: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<()>) -> Result<()> {
+        let mut gathered = Vec::new();
+        read(&mut |payload| {
+            gathered.extend_from_slice(&payload);
+            if gathered.len() >= REPLAY_BYTES {
+                self.apply(&gathered)?;
+                gathered.clear();
+            }
+            Ok(())
+        })?;
+        self.apply(&gathered)
     }
 
     /// Closes sled, and marks its folder as matching this state of the journal.

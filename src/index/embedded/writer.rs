@@ -8,10 +8,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use itertools::Itertools;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{engine::Engine, frame::encode_record, journal::Journal, table::Table};
-use crate::index::{Durability, Key, Op, Outcome, Result, Value};
+use crate::index::{Addition, Durability, Key, Op, Outcome, Result, Value};
 
 /// A group takes no further write once it has this many operations.
 const GROUP_OPS: usize = 20_000;
@@ -102,50 +103,46 @@ pub fn run(engine: &Arc<Engine>, requests: &std::sync::mpsc::Receiver<Request>) 
 fn commit(engine: &Engine, requests: &[Request]) -> Result<Vec<Outcome>> {
     let mut log = engine.log.lock();
     let (outcomes, payload) = engine.read(|table| {
-        let mut group = Group::new(table, requests);
-        let outcomes = requests.iter().map(|request| group.decide(&request.ops)).collect::<Result<Vec<_>>>()?;
+        let mut group = Group::new(table, requests)?;
+        let outcomes = requests.iter().map(|request| group.decide(&request.ops)).collect();
         Ok((outcomes, group.payload))
     })?;
     if !payload.is_empty() {
         let synced = requests.iter().any(|request| request.durability == Durability::Synced);
         log.record(&payload, if synced { Durability::Synced } else { Durability::Deferred })?;
-        engine.apply(payload.into())?;
+        engine.apply(&payload)?;
     }
     Ok(outcomes)
 }
 
 /// The writes of one frame. Each sees the results of those before it.
 struct Group<'a> {
-    table: &'a Table,
-    /// The keys that any write of the group reads, with the group's change to each, if it has made one.
-    watched: HashMap<&'a [u8], Option<Option<Value>>>,
+    /// The keys that any write of the group reads, with their values so far.
+    watched: HashMap<&'a [u8], Option<Value>>,
     payload: Vec<u8>,
 }
 
 impl<'a> Group<'a> {
-    fn new(table: &'a Table, requests: &'a [Request]) -> Self {
+    fn new(table: &Table, requests: &'a [Request]) -> Result<Self> {
         let read_keys = requests.iter().flat_map(|request| &request.ops).filter_map(|op| match op {
-            Op::Expect(key, _) => Some((key.as_slice(), None)),
-            Op::Add(addition) => Some((addition.key.as_slice(), None)),
+            Op::Expect(key, _) | Op::Add(Addition { key, .. }) => Some(key.as_slice()),
             Op::Put(..) | Op::Delete(_) => None,
         });
-        Self { table, watched: read_keys.collect(), payload: Vec::new() }
+        let keys: Vec<&[u8]> = read_keys.sorted_unstable().dedup().collect();
+        let values = table.multi_get(&keys)?;
+        Ok(Self { watched: keys.into_iter().zip(values).collect(), payload: Vec::new() })
     }
 
-    fn decide(&mut self, ops: &[Op]) -> Result<Outcome> {
-        for op in ops {
-            if let Op::Expect(key, expected) = op
-                && self.get(key)? != *expected
-            {
-                return Ok(Outcome::Refused);
-            }
+    fn decide(&mut self, ops: &[Op]) -> Outcome {
+        if ops.iter().any(|op| matches!(op, Op::Expect(key, expected) if self.watched[key.as_slice()] != *expected)) {
+            return Outcome::Refused;
         }
         let additions = || ops.iter().filter_map(|op| if let Op::Add(addition) = op { Some(addition) } else { None });
         let mut sums = Vec::new();
         for addition in additions() {
-            match addition.applied_to(self.get(&addition.key)?.as_deref()) {
+            match addition.applied_to(self.watched[addition.key.as_slice()].as_deref()) {
                 Some(sum) => sums.push(sum),
-                None => return Ok(Outcome::OutOfRange(addition.key.clone())),
+                None => return Outcome::OutOfRange(addition.key.clone()),
             }
         }
         for (addition, sum) in additions().zip(&sums) {
@@ -159,19 +156,12 @@ impl<'a> Group<'a> {
                 Op::Expect(..) | Op::Add(_) => {}
             }
         }
-        Ok(Outcome::Applied(sums))
-    }
-
-    fn get(&self, key: &Key) -> Result<Option<Value>> {
-        match self.watched.get(key.as_slice()) {
-            Some(Some(changed)) => Ok(changed.clone()),
-            _ => self.table.get(key),
-        }
+        Outcome::Applied(sums)
     }
 
     fn set(&mut self, key: &Key, value: Option<&Value>) {
         if let Some(slot) = self.watched.get_mut(key.as_slice()) {
-            *slot = Some(value.cloned());
+            *slot = value.cloned();
         }
         encode_record(&mut self.payload, key, value.map(AsRef::as_ref));
     }

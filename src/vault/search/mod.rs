@@ -12,6 +12,7 @@ use self::walk::Position;
 pub use self::{
     aggregate::{Group, GroupBy},
     files::{FileFilter, FoundFile},
+    walk::Listed,
 };
 use super::{
     Action, Batch, Event, Page, Paging, Result, Vault,

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::{BatchFilter, Facet, Order};
 use crate::{
     index::{Direction, KeyRange, Row},
@@ -17,6 +19,22 @@ use crate::{
 /// A filter that leaves at most this many batches in the other order's listing is answered from there, and sorted.
 const NARROW_ROWS: usize = 5000;
 const LARGEST_CHUNK_ROWS: usize = 1000;
+const LISTED_ATTRIBUTE_BYTES: usize = 1024;
+
+/// The value of a row in a listing by id.
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    created_at: Time,
+    /// Heads are spread by their hash. A copy here makes a page of all batches one run of rows, at any size of store.
+    head: Option<Head>,
+}
+
+impl Listed {
+    pub fn new(facet: Facet, head: &Head) -> Self {
+        let is_copied = matches!(facet, Facet::All) && head.attributes.bytes() <= LISTED_ATTRIBUTE_BYTES;
+        Self { created_at: head.created_at, head: is_copied.then(|| head.clone()) }
+    }
+}
 
 /// A batch's place in either order.
 pub type Position = (Time, BatchId);
@@ -34,7 +52,8 @@ pub struct Walk<'a> {
     listing: Listing,
     /// `None` where all positions are known already.
     scan: Option<Scan<'a>>,
-    positions: VecDeque<Position>,
+    /// Each with its head, where the listing has that.
+    positions: VecDeque<(Position, Option<Head>)>,
     steps: VecDeque<Step>,
     chunk_rows: usize,
     pub examined: usize,
@@ -57,9 +76,11 @@ impl Listing {
         }
     }
 
-    fn position(&self, (key, value): &Row) -> Result<Position> {
+    fn position(&self, (key, value): &Row) -> Result<(Position, Option<Head>)> {
         let mut fields = self.path.rest(key);
-        Ok((if self.order == Order::Id { decode(value)? } else { fields.time()? }, fields.batch()?))
+        let Listed { created_at, head } =
+            if self.order == Order::Id { decode(value)? } else { Listed { created_at: fields.time()?, head: None } };
+        Ok(((created_at, fields.batch()?), head))
     }
 }
 
@@ -91,8 +112,8 @@ impl Vault {
                     Order::Newest => right.cmp(left),
                 };
                 let mut positions = rows.iter().map(|row| other.position(row)).collect::<Result<Vec<_>>>()?;
-                positions.retain(|position| after.as_ref().is_none_or(|after| compare(position, after).is_gt()));
-                positions.sort_by(compare);
+                positions.retain(|(position, _)| after.as_ref().is_none_or(|after| compare(position, after).is_gt()));
+                positions.sort_by(|left, right| compare(&left.0, &right.0));
                 return Ok(Walk { positions: positions.into(), ..walk });
             }
         }
@@ -127,18 +148,19 @@ impl Walk<'_> {
             let rows = self.scan.insert(scan.in_pages_of(self.chunk_rows)).next().await?;
             self.positions = rows.iter().flatten().map(|row| self.listing.position(row)).collect::<Result<_>>()?;
         }
-        let chunk: Vec<Position> = self.positions.drain(..self.chunk_rows.min(self.positions.len())).collect();
+        let chunk: Vec<_> = self.positions.drain(..self.chunk_rows.min(self.positions.len())).collect();
         self.chunk_rows = (self.chunk_rows * 4).min(LARGEST_CHUNK_ROWS);
-        let address = |(time, id): &Position| {
+        let address = |((time, id), _): &(Position, _)| {
             self.filter.covers(id, *time).then(|| Address::new(self.collection.clone(), id.clone()))
         };
         let addresses: Vec<Option<Address>> = chunk.iter().map(address).collect();
-        let keys: Vec<_> = addresses.iter().flatten().map(Address::head).collect();
+        let unlisted = addresses.iter().zip(&chunk).filter(|(_, (_, head))| head.is_none());
+        let keys: Vec<_> = unlisted.filter_map(|(address, _)| Some(address.as_ref()?.head())).collect();
         let (mut heads, now) = (self.vault.fetch(keys).await?, self.vault.now());
-        for (position, address) in chunk.into_iter().zip(addresses) {
+        for ((position, listed), address) in chunk.into_iter().zip(addresses) {
             let mut batch = None;
             if let Some(address) = address
-                && let Some(head) = heads.optional::<Head>()?
+                && let Some(head) = if listed.is_some() { listed } else { heads.optional()? }
                 && head.is_visible(now)
                 && head.created_at == position.0
                 && self.filter.hold.is_none_or(|hold| hold == head.retention.hold)
