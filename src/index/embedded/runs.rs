@@ -12,8 +12,9 @@ use sled::{IVec, Tree};
 use super::frame::{encode_record, next_record};
 use crate::index::{Direction, Key, KeyRange, Result, Row, Value};
 
-/// sled reads up to 16 entries to find one, so longer runs would slow single lookups.
-const RUN_BYTES: usize = 4 << 10;
+/// sled reads up to 16 entries to find one, and its cache overshoots by thousands of such pages. So longer runs would
+/// cost time and memory.
+const RUN_BYTES: usize = 2 << 10;
 const PREFIX_LENGTH_BYTES: usize = 2;
 
 type Change<'a> = (&'a [u8], Option<&'a [u8]>);

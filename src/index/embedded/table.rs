@@ -19,7 +19,7 @@ use crate::{
     model::{Digest, RandomId},
 };
 
-const CACHE_BYTES: u64 = 48 << 20;
+const CACHE_BYTES: u64 = 32 << 20;
 const REPLAY_BYTES: usize = 16 << 20;
 const MARKER: &str = "clean-stop.json";
 
