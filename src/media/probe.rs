@@ -11,8 +11,7 @@ use crate::model::Media;
 
 /// The most that is read of one file, whatever its headers claim.
 const BUDGET_BYTES: u64 = 32 << 20;
-/// A little more than the EXIF parser asks for at first.
-const BUFFER_BYTES: usize = 9 << 10;
+const BUFFER_BYTES: usize = 8 << 10;
 
 pub fn has_media(content_type: &str) -> bool {
     super::is_safe_inline(content_type) && content_type != "application/pdf"
@@ -34,7 +33,12 @@ fn picture(content_type: &str, file: &mut (impl BufRead + Seek)) -> Option<Media
         _ => imagesize::reader_size(&mut *file).ok().map(|size| ((size.width as u32, size.height as u32), None))?,
     };
     file.rewind().ok()?;
-    let exif = MediaSource::seekable(file).and_then(|source| MediaParser::new().parse_exif(source));
+    let exif = match content_type {
+        "image/jpeg" => {
+            jpeg_exif(file).and_then(|exif| MediaParser::new().parse_exif(MediaSource::from_memory(exif).ok()?).ok())
+        }
+        _ => MediaSource::seekable(file).and_then(|source| MediaParser::new().parse_exif(source)).ok(),
+    };
     let (mut is_turned, mut captured_at) = (false, None);
     for entry in exif.into_iter().flatten().filter(|entry| entry.ifd() == IfdIndex::MAIN) {
         match (entry.tag().tag(), entry.value()) {
@@ -47,6 +51,14 @@ fn picture(content_type: &str, file: &mut (impl BufRead + Seek)) -> Option<Media
     let is_turned = is_turned && !matches!(content_type, "image/heif" | "image/avif");
     let dimensions = Some(if is_turned { (height, width) } else { (width, height) });
     Some(Media { dimensions, pages, captured_at, duration_millis: None })
+}
+
+/// The EXIF parser would give up at an XMP segment that comes first, as some editors write it.
+fn jpeg_exif(file: impl BufRead + Seek) -> Option<Vec<u8>> {
+    let mut decoder = zune_jpeg::JpegDecoder::new(file);
+    // A kind of JPEG that it cannot decode is refused only after the EXIF.
+    let _ = decoder.decode_headers();
+    decoder.exif().cloned()
 }
 
 fn track(file: &mut (impl Read + Seek)) -> Option<Media> {

@@ -14,8 +14,8 @@ use parquet::{
 
 use crate::{model::Time, packs::SpoolFile};
 
-const GROUP_ROWS: usize = 32 << 10;
-const GROUP_BYTES: usize = 8 << 20;
+const GROUP_ROWS: usize = 16 << 10;
+const GROUP_BYTES: usize = 4 << 20;
 
 /// One value of a row. `Null` fits only an optional column.
 #[derive(Clone)]

@@ -55,6 +55,27 @@ fn a_thumbnail_fits_its_size_is_never_enlarged_and_leaves_the_cache_with_its_fil
 }
 
 #[test]
+fn a_jpegs_exif_counts_wherever_it_stands_among_the_segments() {
+    let entry = |tag: u16, kind: u16, count: u32, value: u32| {
+        [&tag.to_le_bytes()[..], &kind.to_le_bytes(), &count.to_le_bytes(), &value.to_le_bytes()].concat()
+    };
+    let (turn, pointer, time) = (entry(0x112, 3, 1, 6), entry(0x8769, 4, 1, 38), entry(0x9003, 2, 20, 56));
+    let start = b"Exif\0\0II*\0\x08\0\0\0\x02\0";
+    let exif = [&start[..], &turn, &pointer, &[0, 0, 0, 0, 1, 0], &time, &[0; 4], b"2026:02:28 16:02:11\0"].concat();
+    let xmp = [b"http://ns.adobe.com/xap/1.0/\0".to_vec(), vec![b' '; 30_000]].concat();
+    let server = Server::start();
+    for segments in [vec![&exif], vec![&exif, &xmp], vec![&xmp, &exif]] {
+        let mut jpeg = Vec::new();
+        let mut encoder = jpeg_encoder::Encoder::new(&mut jpeg, 80);
+        segments.into_iter().for_each(|segment| encoder.add_app_segment(1, segment.clone()).unwrap());
+        encoder.encode(&[0; 60 * 40], 60, 40, jpeg_encoder::ColorType::Luma).unwrap();
+        let media = json!({"width": 40, "height": 60, "captured_at": "2026-02-28T16:02:11"});
+        assert_eq!(server.store("a", [("p", jpeg)])["files"][0]["media"], media);
+        assert_eq!(look(server.get("batches/a/thumbnails/p").is(200)).0, (40, 60));
+    }
+}
+
+#[test]
 fn a_broken_or_enormous_picture_is_stored_and_has_no_thumbnail() {
     let server = Server::start();
     let mut enormous = png();

@@ -14,6 +14,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
     access::Access,
@@ -85,8 +86,7 @@ fn origin(text: &str) -> Result<HeaderValue, &'static str> {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        let logger = tracing_subscriber::fmt().with_max_level(self.log).with_writer(std::io::stderr);
-        logger.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+        start_log(self.log);
         let max_connections = connection_limit();
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.enable_all().max_blocking_threads(max_connections + SPARE_BLOCKING_THREADS).build()?;
@@ -130,6 +130,13 @@ impl Serve {
         http::serve(App::new(vault.clone(), access, options), listener, stop).await;
         Ok(())
     }
+}
+
+/// Libraries are left out: the EXIF parser's spans spell out a picture's bytes.
+fn start_log(level: tracing::Level) {
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let ours = Targets::new().with_targets([("batchvault", level), ("request", level)]);
+    tracing_subscriber::registry().with(ours).with(lines.with_ansi(std::io::stderr().is_terminal())).init();
 }
 
 /// Each connection can have a pack or a spool file open beside its socket.

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How much of the segments is sorted in memory at a time.
-const RUN_BYTES: usize = 16 << 20;
+const RUN_BYTES: usize = 8 << 20;
 const FRAME_BYTES: usize = 64 << 10;
 
 type Run = Box<dyn Iterator<Item = Result<Record>> + Send>;
