@@ -19,6 +19,28 @@ pub enum Failure {
     Damage(String),
 }
 
+/// Failures that do not stop a command. Each is shown at once, and the exit code says whether any was damage.
+#[derive(Default)]
+pub struct Setbacks {
+    pub count: u64,
+    has_damage: bool,
+}
+
+impl Setbacks {
+    pub fn add(&mut self, error: anyhow::Error) {
+        output::warn(&error);
+        self.count += 1;
+        self.has_damage |= error.chain().find_map(classify) == Some(7);
+    }
+
+    pub fn finish(self, noun: &str, verb: &str) -> anyhow::Result<()> {
+        let summary = format!("{} could not be {verb}", output::count(self.count, noun));
+        anyhow::ensure!(!self.has_damage, Failure::Damage(summary));
+        anyhow::ensure!(self.count == 0, summary);
+        Ok(())
+    }
+}
+
 pub fn code(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // The reader has all that it wants, as with `| head`.
@@ -45,6 +67,8 @@ fn classify(error: &(dyn std::error::Error + 'static)) -> Option<u8> {
             502..=504 => Some(6),
             _ => None,
         };
+    } else if let Some(packs::Error::Unreadable(_) | packs::Error::Damaged { .. }) = error.downcast_ref() {
+        return Some(7);
     }
     match (error.downcast_ref(), error.downcast_ref()) {
         (Some(vault::Error::Refused(vault::Refusal::NoSnapshot | vault::Refusal::NoCollection, _)), _) => Some(3),

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use futures_util::TryStreamExt;
 
+use super::exit::Failure;
 use crate::{
     disk::{self, blocking},
     model::{Blob, Digest, FileName, Location, Time},
@@ -57,8 +58,8 @@ impl Target {
     pub fn open_partial(&self, blake3: Digest) -> anyhow::Result<(File, PathBuf)> {
         let mut folder = self.root.clone();
         fs::create_dir_all(&folder).with_context(|| format!("cannot make the folder {folder:?}"))?;
-        for part in self.name.as_str().split('/').rev().skip(1).collect::<Vec<_>>().into_iter().rev() {
-            folder.push(part);
+        for inside in self.name.folders() {
+            folder = self.root.join(inside);
             if !fs::symlink_metadata(&folder).is_ok_and(|found| found.is_dir()) {
                 let made = fs::create_dir(&folder);
                 let is_folder =
@@ -108,7 +109,10 @@ impl Target {
                     hasher.update(&piece);
                     file.write_all(&piece)?;
                 }
-                ensure!(Digest::from(hasher.finalize()) == blob.blake3, "it does not match its BLAKE3");
+                ensure!(
+                    Digest::from(hasher.finalize()) == blob.blake3,
+                    Failure::Damage("it does not match its BLAKE3".into())
+                );
                 Ok(())
             };
             copy()

@@ -1,7 +1,7 @@
 //! `batchvault salvage`. It reads only the packs' trailers, and changes nothing in the store.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     path::PathBuf,
 };
 
@@ -10,13 +10,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use super::{
-    exit::Failure,
+    exit::Setbacks,
     folder::Target,
     output::{self, Format, count},
     scan::nested_name,
 };
 use crate::{
-    model::{BatchId, Blob, CollectionName, Location, PackId},
+    model::{BatchId, Blob, CollectionName, FileName, Location, PackId},
     packs::{Packs, TrailerFile},
 };
 
@@ -24,7 +24,7 @@ const READS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Salvage {
-    /// Where to write COLLECTION/BATCH/NAME; a file's earlier contents go under BATCH@TIME
+    /// Where to write COLLECTION/BATCH/NAME; a file's earlier contents go under COLLECTION@earlier/BATCH@TIME
     out: PathBuf,
     /// The folder that has packs/ in it
     #[arg(long, env = "BATCHVAULT_DATA_DIR", default_value = "batchvault-data", value_name = "DIR")]
@@ -39,11 +39,8 @@ pub struct Salvage {
 impl Salvage {
     pub async fn run(self) -> anyhow::Result<()> {
         let packs = &Packs::at(self.packs.as_ref().unwrap_or(&self.data_dir))?;
-        let (bar, mut written, mut failures) = (output::progress(None), 0, 0);
-        let mut fail = |error: anyhow::Error| {
-            bar.suspend(|| output::warn(&error));
-            failures += 1;
-        };
+        let (bar, mut written, mut setbacks) = (output::progress(None), 0, Setbacks::default());
+        let mut fail = |error: anyhow::Error| bar.suspend(|| setbacks.add(error));
         let ids: Vec<PackId> = packs.list().try_collect().await?;
         ensure!(!ids.is_empty(), "there are no packs in {}", packs.storage.location("packs"));
         let mut trailers =
@@ -61,10 +58,13 @@ impl Salvage {
         for ((collection, batch), ids) in &batches {
             let extractions = stream::iter(newest_first(packs, ids).await?).map(async |(pack, file, is_newest)| {
                 let TrailerFile { name, written_at, offset, size, blake3, crc32 } = file;
-                let folder = batch.folder_name()
-                    + &if is_newest { String::new() } else { format!("@{written_at}").replace(':', "-") };
+                let (mut outer, mut inner) = (collection.as_str().to_owned(), batch.folder_name());
+                if !is_newest {
+                    outer += "@earlier";
+                    inner += &format!("@{written_at}").replace(':', "-");
+                }
                 let (target, location) =
-                    (Target::new(&self.out, &nested_name(collection, &folder, &name)), Location { pack, offset });
+                    (Target::new(&self.out, &nested_name(&outer, &inner, &name)), Location { pack, offset });
                 target
                     .extract(packs, Blob { size, blake3, crc32 }, (size > 0).then_some(location), written_at)
                     .await
@@ -74,26 +74,30 @@ impl Salvage {
             outcomes.into_iter().for_each(|outcome| outcome.map_or_else(&mut fail, |()| written += 1));
         }
         bar.finish_and_clear();
-        let (report, batches) =
-            (json!({"file_count": written, "batch_count": batches.len(), "failures": failures}), batches.len() as u64);
+        let (report, batches) = (
+            json!({"file_count": written, "batch_count": batches.len(), "failures": setbacks.count}),
+            batches.len() as u64,
+        );
         self.format.print(&report, format_args!("wrote {} of {}", count(written, "file"), count(batches, "batch")))?;
-        ensure!(failures == 0, Failure::Damage(format!("{} could not be salvaged", count(failures, "item"))));
-        Ok(())
+        setbacks.finish("item", "salvaged")
     }
 }
 
-/// Each content of each name once, and whether it is that name's newest.
+/// Each content of each name once, and whether no newer file or folder has its place.
 async fn newest_first(packs: &Packs, ids: &[PackId]) -> anyhow::Result<Vec<(PackId, TrailerFile, bool)>> {
     let mut files = Vec::new();
     for pack in ids {
         files.extend(packs.trailer(*pack).await?.files.into_iter().map(|file| (*pack, file)));
     }
     files.sort_by_key(|(_, file)| std::cmp::Reverse(file.written_at));
-    let (mut contents, mut names) = (HashSet::new(), HashSet::new());
+    let (mut contents, mut newest) = (HashSet::new(), BTreeSet::new());
     files.retain(|(_, file)| contents.insert((file.name.clone(), file.blake3)));
-    Ok(files
-        .into_iter()
-        .map(|(pack, file)| (names.insert(file.name.clone()), pack, file))
-        .map(|(newest, pack, file)| (pack, file, newest))
-        .collect())
+    let mut take_place = |name: &FileName| {
+        let as_folder = format!("{}/", name.as_str());
+        let is_folder =
+            newest.range(as_folder.clone()..).next().is_some_and(|next: &String| next.starts_with(&as_folder));
+        !is_folder && !name.folders().any(|folder| newest.contains(folder)) && newest.insert(name.as_str().to_owned())
+    };
+    let places: Vec<bool> = files.iter().map(|(_, file)| take_place(&file.name)).collect();
+    Ok(files.into_iter().zip(places).map(|((pack, file), is_newest)| (pack, file, is_newest)).collect())
 }

@@ -5,11 +5,7 @@ use std::{path::PathBuf, pin::pin};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::{
-    exit::Failure,
-    folder::Target,
-    output::{self, count},
-};
+use super::{exit::Setbacks, folder::Target, output};
 use crate::{
     http::views::{FileView, select},
     model::{BatchId, CollectionName, Columns, Condition, FileEntry, FileName, Time},
@@ -82,8 +78,8 @@ struct Line<'a> {
 }
 
 /// Where a stored file goes in a folder of many batches.
-pub fn nested_name(collection: &CollectionName, folder: &str, name: &FileName) -> FileName {
-    FileName::stored(&format!("{}/{folder}/{}", collection.as_str(), name.as_str()))
+pub fn nested_name(collection: &str, batch: &str, name: &FileName) -> FileName {
+    FileName::stored(&format!("{collection}/{batch}/{}", name.as_str()))
 }
 
 impl Scan {
@@ -101,7 +97,8 @@ impl Scan {
                     Found::File(collection, batch, entry) => {
                         let file = FileView::new(&entry, columns.as_ref());
                         serde_json::to_writer(&mut lines, &Line { collection: &collection, batch: &batch, file })?;
-                        let name = keeps_files.then(|| nested_name(&collection, &batch.folder_name(), &entry.name));
+                        let name =
+                            keeps_files.then(|| nested_name(collection.as_str(), &batch.folder_name(), &entry.name));
                         files.extend(name.map(|name| FileEntry { name, ..entry }));
                     }
                 }
@@ -109,7 +106,7 @@ impl Scan {
             }
             anyhow::Ok((lines, files))
         };
-        let (mut groups, mut failures) = (pin!(snapshot.scan(search, render).await?), 0);
+        let (mut groups, mut setbacks) = (pin!(snapshot.scan(search, render).await?), Setbacks::default());
         while let Some((lines, files)) = groups.try_next().await?.transpose()? {
             output::bytes(&lines)?;
             let Some(folder) = &extract else { continue };
@@ -117,16 +114,8 @@ impl Scan {
                 Target::new(folder, &name).extract(&snapshot.packs, file.blob, file.location, file.modified_at)
             });
             let outcomes: Vec<_> = extractions.buffered(EXTRACTIONS_AT_ONCE).collect().await;
-            failures += outcomes
-                .iter()
-                .filter_map(|outcome| outcome.as_ref().err())
-                .inspect(|error| output::warn(error))
-                .count();
+            outcomes.into_iter().filter_map(Result::err).for_each(|error| setbacks.add(error));
         }
-        anyhow::ensure!(
-            failures == 0,
-            Failure::Damage(format!("{} could not be written", count(failures as u64, "file")))
-        );
-        Ok(())
+        setbacks.finish("file", "written")
     }
 }

@@ -36,7 +36,9 @@ impl Caller {
     pub fn writer(&self, right: Right, collection: &CollectionName) -> Result<Origin> {
         self.token.grant.require(right, collection)?;
         let (actor, idempotency_key) = (self.actor.clone(), self.idempotency_key.clone());
-        Ok(Origin { actor, idempotency_key, may_create_collection: self.token.grant.allows(Right::Admin, collection) })
+        let [may_create_collection, may_read] =
+            [Right::Admin, Right::Read].map(|right| self.token.grant.allows(right, collection));
+        Ok(Origin { actor, idempotency_key, may_create_collection, may_read })
     }
 
     pub fn require_operator(&self) -> Result<()> {

@@ -134,6 +134,11 @@ impl BatchId {
 }
 
 impl FileName {
+    /// The path of each folder that it is in, the outermost first.
+    pub fn folders(&self) -> impl Iterator<Item = &str> {
+        self.0.match_indices('/').map(|(end, _)| &self.0[..end])
+    }
+
     /// The part after the last slash.
     pub fn base(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or(&self.0)

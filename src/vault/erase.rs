@@ -91,6 +91,20 @@ impl Vault {
         name: &FileName,
         precondition: &Precondition,
     ) -> Result<Committed> {
+        let mut committed = self.purge_once(origin, address, name, precondition).await?;
+        if !origin.may_read {
+            committed.batch.attributes = Default::default();
+        }
+        Ok(committed)
+    }
+
+    async fn purge_once(
+        &self,
+        origin: &Origin,
+        address: &Address,
+        name: &FileName,
+        precondition: &Precondition,
+    ) -> Result<Committed> {
         let mut race = self.turns.race(address).await;
         loop {
             let receipt =

@@ -25,6 +25,8 @@ pub struct Origin {
     pub actor: Actor,
     pub idempotency_key: Option<String>,
     pub may_create_collection: bool,
+    /// Otherwise the answer to a write must not show what was stored before.
+    pub may_read: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

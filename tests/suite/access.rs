@@ -175,3 +175,17 @@ fn cors_is_only_for_configured_origins() {
     let discovery = configured.call("OPTIONS", "uploads").is(204);
     assert_eq!(discovery.header("tus-version"), "1.0.0");
 }
+
+#[test]
+fn without_the_right_to_read_a_write_shows_only_what_it_sent() {
+    let server = Server::start();
+    let described = json!({"attributes": {"owner": "SECRET"}, "files": {"old": {"attributes": {"note": "SECRET"}}}});
+    server.post("batches/a").files_with(&files([("old", "x"), ("other", "y")]), described).is(201);
+    let scanner = server.grant("scanner", "claims", &["write", "delete"]);
+    let probe = scanner.patch("batches/a", json!({"files": {"old": {}}})).is(200).json();
+    assert_eq!((&probe["attributes"], &probe["files"]), (&json!({}), &json!([])));
+    let upload = scanner.post("batches/a?attribute=step=2").files([("old", "z")]).is(201).json();
+    assert_eq!((&upload["attributes"], pluck(&upload["files"], "attributes")), (&json!({"step": "2"}), json!([{}])));
+    assert!(!scanner.delete("batches/a/files/other?purge=true").is(200).text().contains("SECRET"));
+    assert_eq!(server.json("batches/a")["attributes"], json!({"owner": "SECRET", "step": "2"}));
+}

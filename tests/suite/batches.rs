@@ -255,3 +255,37 @@ fn each_limit_is_refused_with_its_cause() {
     let (id, name) = ("证".repeat(66), "证".repeat(341));
     server.post(&format!("/v1/collections/{}/batches/{id}", "c".repeat(64))).files([(&name, "longest")]).is(201);
 }
+
+#[test]
+fn no_name_is_both_a_file_and_a_folder() {
+    let (server, mut random) = (Server::start(), fastrand::Rng::with_seed(1));
+    let mut name =
+        || (0..random.usize(1..5)).map(|_| ["a", "a.b", "a0", "b"][random.usize(..4)]).collect::<Vec<_>>().join("/");
+    server.post("batches/a").files([("x", ""), ("x.y", ""), ("x/y/z", "")]).refused(409, "both a file and the folder");
+    // Enough removed names that one scan does not get past them.
+    server.store("a", (0..50).map(|n| (format!("a/{n}"), "")).chain([("a/z".into(), "")]));
+    server.patch("batches/a", json!({"remove": (0..50).map(|n| format!("a/{n}")).collect::<Vec<_>>()})).is(200);
+    server.put("batches/a/files/a").body("x").refused(409, "a/z");
+    server.patch("batches/a", json!({"rename": {"a/z": "a"}})).is(200);
+
+    let (mut present, mut refusals) = (std::collections::BTreeSet::from(["a".to_owned()]), 0);
+    for round in 0..200 {
+        let added = [name(), name()];
+        let removed: Vec<_> = present.iter().filter(|_| round % 2 == 0).skip(round % 3).step_by(2).cloned().collect();
+        let removed: Vec<_> = removed.into_iter().filter(|name| !added.contains(name)).collect();
+        let mut after = present.clone();
+        after.retain(|name| !removed.contains(name));
+        after.extend(added.clone());
+        let upload = server
+            .post("batches/a")
+            .files_with(&files(added.map(|name| (name, round.to_string()))), json!({"remove": removed}));
+        if after.iter().any(|file| after.iter().any(|other| other.starts_with(&format!("{file}/")))) {
+            upload.refused(409, "both a file and the folder");
+            refusals += 1;
+        } else {
+            upload.is(201);
+            present = after;
+        }
+    }
+    assert!((20..190).contains(&refusals) && server.contents("a").unwrap().keys().eq(&present));
+}

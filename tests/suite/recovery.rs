@@ -159,6 +159,8 @@ fn with_only_its_packs_left_a_store_is_salvaged_by_collection_batch_and_name() {
     let mut server = Server::on(embedded);
     server.store("2026%2Fa", [("d/f", "old"), ("empty", ""), ("twin", "old")]);
     server.store("2026%2Fa", [("d/f", "new")]);
+    server.store("b", [("scan/p1", "page")]);
+    server.put("batches/b").files([("scan", "whole")]).is(201);
     server.stop();
     ["journal", "index"].iter().for_each(|folder| fs::remove_dir_all(server.path(folder)).unwrap());
     assert!(refused_start(&server, 7).contains("salvage"));
@@ -172,6 +174,14 @@ fn with_only_its_packs_left_a_store_is_salvaged_by_collection_batch_and_name() {
             .iter()
             .any(|(name, content)| name.contains('@') && name.ends_with("/d/f") && content == b"old")
     );
+    let fresh = Server::start();
+    cli(server.path(""), "push --each-dir --unescape claims out/claims").against(&fresh).succeeds();
+    assert_eq!(pluck(&fresh.all("batches?"), "batch"), json!(["2026/a", "b"]));
+    assert_eq!(fresh.contents("b"), Some(files([("scan", "whole")])));
+
+    fs::write(server.path("out/claims/b/scan"), "edited").unwrap();
+    let in_the_way = cli(server.path(""), "salvage out --data-dir .").output().unwrap();
+    assert_eq!(in_the_way.status.code(), Some(1), "that is no damage");
 }
 
 #[test]

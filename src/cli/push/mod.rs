@@ -50,6 +50,9 @@ pub struct Push {
     /// Store each folder in PATH as a batch of its own; safe to run again after an interruption
     #[arg(long)]
     each_dir: bool,
+    /// Read %2F and the like in a folder's name as the character, as salvage and scan --extract write ids
+    #[arg(long, requires = "each_dir")]
+    unescape: bool,
     /// How many batches to send at once
     #[arg(long, default_value = "4", value_name = "N", requires = "each_dir")]
     jobs: NonZeroUsize,
@@ -141,7 +144,10 @@ impl Pusher<'_> {
 
     async fn push_dir(&self, folder: &Path) -> anyhow::Result<()> {
         let prefix = self.options.place.batch.as_ref().map_or("", BatchId::as_str);
-        let name = local::decode(folder.file_name().unwrap_or_default(), self.options.charset)?;
+        let mut name = local::decode(folder.file_name().unwrap_or_default(), self.options.charset)?;
+        if self.options.unescape {
+            name = percent_encoding::percent_decode_str(&name).decode_utf8()?.into();
+        }
         self.push(&format!("{prefix}{name}").parse()?, vec![folder.into()]).await
     }
 

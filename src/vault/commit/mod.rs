@@ -2,6 +2,7 @@
 //! After a lost race the same steps run again on the same spool.
 
 mod checksums;
+mod folders;
 mod load;
 mod pack;
 mod plan;
@@ -22,7 +23,7 @@ use super::{
     staging::check_upload_size,
     uploads::Attached,
 };
-use crate::model::{BatchId, Change, CollectionName, FileEntry, FileName, Policy, Precondition};
+use crate::model::{Attributes, BatchId, Change, CollectionName, FileEntry, FileName, Policy, Precondition};
 
 /// A request for a new version.
 #[derive(Clone, Debug, Serialize)]
@@ -64,6 +65,19 @@ struct Commit<'a> {
     pack: Option<Published>,
     /// The spool has become a pack, and another pack needs a copy.
     spool_is_sealed: bool,
+}
+
+impl Committed {
+    /// Leaves only the attributes and files that the request itself sent.
+    fn keep_to_request(&mut self, change: &Change, staging: &Staging) {
+        self.batch.attributes = Attributes::default();
+        self.batch.attributes.merge(&change.attributes);
+        self.files.retain(|entry| staging.has(&entry.name));
+        for FileEntry { name, file, .. } in &mut self.files {
+            file.attributes = Attributes::default();
+            change.files.get(name).inspect(|description| file.attributes.merge(&description.attributes));
+        }
+    }
 }
 
 impl Write {
@@ -128,7 +142,11 @@ impl Vault {
             staging.files.iter().map(|(name, file)| (name.clone(), (file.blob.blake3, file.modified_at))).collect();
         let mut commit = Commit { origin, write, staging, attached: None, pack: None, spool_is_sealed: false };
         let result = self.run(&mut commit, &(write, uploaded)).await;
-        self.settle(commit.pack.take(), result).await
+        let mut committed = self.settle(commit.pack.take(), result).await?;
+        if !origin.may_read {
+            committed.keep_to_request(&write.change, &commit.staging);
+        }
+        Ok(committed)
     }
 
     async fn run(&self, commit: &mut Commit<'_>, request: &(impl Serialize + Sync)) -> Result<Committed> {
@@ -217,6 +235,7 @@ impl Vault {
         }
 
         let mut plan = plan::plan(write, &commit.staging, &mut loaded, &policy)?;
+        self.check_folders(&loaded, &plan).await?;
         self.check_stored(change, &commit.staging, &plan).await?;
         let quota = self.quota(&write.collection, &policy).await?;
         self.store_new_blobs(commit, &mut plan, &mut loaded.mutation, quota).await?;
