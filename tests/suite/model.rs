@@ -25,6 +25,12 @@ struct Version {
     losses: u64,
 }
 
+impl Version {
+    fn has_file_as_folder(&self) -> bool {
+        self.files.contains_key("a") && self.files.contains_key("a/b")
+    }
+}
+
 #[derive(Default)]
 struct Batch {
     /// Empty where the batch does not exist.
@@ -106,7 +112,13 @@ impl Run {
                     sent.insert(name, file.content.clone());
                 }
                 next.files.retain(|name, _| choice > 1 || sent.contains_key(name));
-                let status = if batch.commit(next, false) { 201 } else { 200 };
+                let status = if next.has_file_as_folder() {
+                    409
+                } else if batch.commit(next, false) {
+                    201
+                } else {
+                    200
+                };
                 server.call(if choice > 1 { "POST" } else { "PUT" }, &path).files(sent).is(status);
             }
             14..17 => {
@@ -117,12 +129,12 @@ impl Run {
             17..22 if name != other => {
                 let (moved, displaced) = (next.files.remove(name), next.files.remove(other));
                 let swaps = displaced.is_some() && random.bool();
-                let status =
-                    if moved.is_some() && displaced.is_some() && !swaps { 409 } else { found(moved.is_some()) };
-                patch(json!({"rename": if swaps { json!({name: other, other: name}) } else { json!({name: other}) }}))
-                    .is(status);
+                let (is_there, is_taken) = (moved.is_some(), displaced.is_some() && !swaps);
                 next.files
                     .extend(moved.map(|file| (other, file)).into_iter().chain(displaced.map(|file| (name, file))));
+                let status = if is_there && (is_taken || next.has_file_as_folder()) { 409 } else { found(is_there) };
+                patch(json!({"rename": if swaps { json!({name: other, other: name}) } else { json!({name: other}) }}))
+                    .is(status);
                 let _ = status == 200 && batch.commit(next, false);
             }
             22..25 if exists => {
