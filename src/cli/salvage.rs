@@ -98,6 +98,9 @@ async fn newest_first(packs: &Packs, ids: &[PackId]) -> anyhow::Result<Vec<(Pack
             newest.range(as_folder.clone()..).next().is_some_and(|next: &String| next.starts_with(&as_folder));
         !is_folder && !name.folders().any(|folder| newest.contains(folder)) && newest.insert(name.as_str().to_owned())
     };
-    let places: Vec<bool> = files.iter().map(|(_, file)| take_place(&file.name)).collect();
-    Ok(files.into_iter().zip(places).map(|((pack, file), is_newest)| (pack, file, is_newest)).collect())
+    let placed = files.into_iter().map(|(pack, file)| {
+        let is_newest = take_place(&file.name);
+        (pack, file, is_newest)
+    });
+    Ok(placed.collect())
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     index::{Key, KeyRange, Op},
-    model::{Actor, CollectionName, File, FileName, Precondition, Version},
+    model::{Actor, Change, CollectionName, File, FileName, Precondition, Version},
 };
 
 /// A file row, and the versions that show it.
@@ -91,26 +91,12 @@ impl Vault {
         name: &FileName,
         precondition: &Precondition,
     ) -> Result<Committed> {
-        let mut committed = self.purge_once(origin, address, name, precondition).await?;
-        if !origin.may_read {
-            committed.batch.attributes = Default::default();
-        }
-        Ok(committed)
-    }
-
-    async fn purge_once(
-        &self,
-        origin: &Origin,
-        address: &Address,
-        name: &FileName,
-        precondition: &Precondition,
-    ) -> Result<Committed> {
         let mut race = self.turns.race(address).await;
-        loop {
+        let committed = loop {
             let receipt =
                 self.receipt(origin, &address.collection, &("purge", &address.batch, name, precondition)).await?;
             if let Some(answer) = receipt.earlier_answer()? {
-                return self.repeat(&address.collection, Vec::new(), answer).await;
+                break self.repeat(&address.collection, Vec::new(), answer).await?;
             }
             let mut mutation = self.begin(address).await?;
             mutation.before.check_visible(address, mutation.now)?;
@@ -129,11 +115,12 @@ impl Vault {
                 let batch = Batch::current(address, &mutation.head);
                 mutation.ops.extend(receipt.record(Answer::version(&batch, 0, true)));
                 if self.apply(mutation).await? {
-                    return Ok(Committed { batch, files: Vec::new(), changed: true });
+                    break Committed { batch, files: Vec::new(), changed: true };
                 }
             }
             race.lost().await?;
-        }
+        };
+        Ok(committed.shown_to(origin, &Change::default(), &self.staging()))
     }
 
     /// Every row of this name, and every row of a file whose last name it is.
@@ -170,7 +157,7 @@ impl Vault {
     /// The rows of one name that a readable version shows.
     async fn spans(&self, address: &Address, head: &Head, name: &FileName) -> Result<Vec<Span>> {
         let latest: Option<NameRow> = self.fetch_one(address.name(name)).await?.value;
-        let current = latest.filter(|row| row.present && row.version >= head.first_version);
+        let current = latest.filter(|row| row.is_present_since(head.first_version));
         let (path, mut bounds) = (address.history(name), Vec::from_iter(current.map(|row| (row.version, None))));
         for (key, value) in self.scan(path.range()).all().await? {
             let until: Version = decode(&value)?;

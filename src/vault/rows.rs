@@ -150,6 +150,13 @@ pub struct NameRow {
     pub present: bool,
 }
 
+impl NameRow {
+    /// Rows from before the head's first version are a deleted batch's, and wait for the sweeper.
+    pub fn is_present_since(&self, first_version: Version) -> bool {
+        self.present && self.version >= first_version
+    }
+}
+
 /// A pack that belongs to a batch.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PackRow {

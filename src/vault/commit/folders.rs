@@ -7,7 +7,7 @@ use crate::{
     index::{Direction, Key, KeyRange},
     model::FileName,
     vault::{
-        Error, Refusal, Result, Vault,
+        Address, Error, Refusal, Result, Vault,
         keys::Tag,
         rows::{NameRow, decode},
     },
@@ -25,22 +25,28 @@ impl Vault {
     pub(super) async fn check_folders(&self, loaded: &Loaded, plan: &Plan) -> Result<()> {
         let is_added = |(name, file): &(&FileName, &Option<_>)| file.is_some() && !loaded.files.contains_key(name);
         let added: Vec<&FileName> = plan.changes.iter().filter(is_added).map(|(name, _)| name).collect();
-        for name in &added {
-            let folder = format!("{}/", name.as_str());
-            let next = added.get(added.partition_point(|other| other.as_str() < folder.as_str()));
-            if let Some(inside) = next.filter(|other| other.as_str().starts_with(&folder)) {
-                return Err(clash(name, inside));
-            }
+        if let Some((folder, inside)) = new_folders(&added).find(|(folder, _)| added.binary_search(&folder).is_ok()) {
+            return Err(clash(&folder, inside));
         }
         let (address, before) = (&loaded.mutation.address, &loaded.mutation.before);
         if before.file_count == 0 {
             return Ok(());
         }
         let stays = |name: &FileName, row: NameRow| {
-            row.present && row.version >= before.first_version && !matches!(plan.changes.get(name), Some(None))
+            row.is_present_since(before.first_version) && !matches!(plan.changes.get(name), Some(None))
         };
+        self.check_no_file_above(address, &added, stays).await?;
+        self.check_no_file_below(address, &added, stays).await
+    }
 
-        let mut folders = new_folders(&added).peekable();
+    /// No stored file may be a folder of a new name.
+    async fn check_no_file_above(
+        &self,
+        address: &Address,
+        added: &[&FileName],
+        stays: impl Fn(&FileName, NameRow) -> bool,
+    ) -> Result<()> {
+        let mut folders = new_folders(added).peekable();
         while folders.peek().is_some() {
             let chunk: Vec<_> = folders.by_ref().take(FOLDERS_AT_ONCE).collect();
             let mut fetched = self.fetch(chunk.iter().map(|(folder, _)| address.name(folder)).collect_vec()).await?;
@@ -50,15 +56,24 @@ impl Vault {
                 }
             }
         }
+        Ok(())
+    }
 
-        // Each scan starts at the next new name that the last one did not reach.
+    /// No stored file may be inside a new name. Each scan starts at the next one that the last did not reach.
+    async fn check_no_file_below(
+        &self,
+        address: &Address,
+        added: &[&FileName],
+        stays: impl Fn(&FileName, NameRow) -> bool,
+    ) -> Result<()> {
         let path = address.rows(Tag::Name);
         let as_folder = |name: &FileName| path.clone().bytes(name.as_str().as_bytes()).bytes(b"/").range();
         let mut ranges = added.iter().map(|name| (as_folder(name), *name)).collect_vec();
         ranges.sort_unstable_by(|left, right| left.0.start.cmp(&right.0.start));
         let (mut rest, mut reached) = (ranges.as_slice(), Key::new());
         while let (Some((first, _)), Some((last, _))) = (rest.first(), rest.last()) {
-            let range = KeyRange { start: first.start.clone().max(reached), end: last.end.clone() };
+            let range =
+                KeyRange { start: first.start.clone(), end: last.end.clone() }.past(&reached, Direction::Forward);
             let limit = rest.len().clamp(*SCAN_ROWS.start(), *SCAN_ROWS.end());
             let rows = self.index.scan(range, Direction::Forward, limit).await?;
             for (key, value) in &rows {
@@ -71,7 +86,7 @@ impl Vault {
                 }
             }
             let Some((key, _)) = rows.get(limit - 1) else { break };
-            reached = [key.as_slice(), &[0]].concat();
+            reached.clone_from(key);
         }
         Ok(())
     }

@@ -81,7 +81,7 @@ impl Vault {
                 names.insert(path.rest(&key).name()?, decode(&value)?);
             }
         }
-        names.retain(|_, row| is_visible && row.present && row.version >= head.first_version);
+        names.retain(|_, row| is_visible && row.is_present_since(head.first_version));
 
         let mut keys: Vec<Key> = names.iter().map(|(name, row)| address.file(row.version, name)).collect();
         keys.extend(earlier.iter().filter_map(|(name, version)| Some(address.file((*version)?, name))));

@@ -68,8 +68,11 @@ struct Commit<'a> {
 }
 
 impl Committed {
-    /// Leaves only the attributes and files that the request itself sent.
-    fn keep_to_request(&mut self, change: &Change, staging: &Staging) {
+    /// A caller who may not read sees only the attributes and files that the request itself sent.
+    pub(super) fn shown_to(mut self, origin: &Origin, change: &Change, staging: &Staging) -> Self {
+        if origin.may_read {
+            return self;
+        }
         self.batch.attributes = Attributes::default();
         self.batch.attributes.merge(&change.attributes);
         self.files.retain(|entry| staging.has(&entry.name));
@@ -77,6 +80,7 @@ impl Committed {
             file.attributes = Attributes::default();
             change.files.get(name).inspect(|description| file.attributes.merge(&description.attributes));
         }
+        self
     }
 }
 
@@ -142,11 +146,8 @@ impl Vault {
             staging.files.iter().map(|(name, file)| (name.clone(), (file.blob.blake3, file.modified_at))).collect();
         let mut commit = Commit { origin, write, staging, attached: None, pack: None, spool_is_sealed: false };
         let result = self.run(&mut commit, &(write, uploaded)).await;
-        let mut committed = self.settle(commit.pack.take(), result).await?;
-        if !origin.may_read {
-            committed.keep_to_request(&write.change, &commit.staging);
-        }
-        Ok(committed)
+        let committed = self.settle(commit.pack.take(), result).await?;
+        Ok(committed.shown_to(origin, &write.change, &commit.staging))
     }
 
     async fn run(&self, commit: &mut Commit<'_>, request: &(impl Serialize + Sync)) -> Result<Committed> {

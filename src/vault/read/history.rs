@@ -143,9 +143,7 @@ impl Vault {
         let range = path.range().before(path.clone().number(end).0);
         // Whether each version wrote the file. One that ends a file's time and starts no other removed it.
         let mut steps = BTreeMap::new();
-        steps.extend(
-            latest.filter(|row| row.present && row.version >= head.first_version).map(|row| (row.version, true)),
-        );
+        steps.extend(latest.filter(|row| row.is_present_since(head.first_version)).map(|row| (row.version, true)));
         for (key, value) in self.index.scan(range, Direction::Backward, paging.limit + 1).await? {
             let until: Version = decode(&value)?;
             if until > head.oldest_version {

@@ -44,7 +44,7 @@ impl Vault {
     /// Fills in `wanted`.
     pub(super) async fn list_names(&self, lookup: &mut Lookup<'_>) -> Result<()> {
         let (address, version, first_version) = (&lookup.address, lookup.version, lookup.head.first_version);
-        let may_count = |row: &NameRow| row.version > version || row.present && row.version >= first_version;
+        let may_count = |row: &NameRow| row.version > version || row.is_present_since(first_version);
         let (after, limit) = match &lookup.query.files {
             Selection::Named(_) => (None, None),
             Selection::All => (None, Some(usize::MAX)),

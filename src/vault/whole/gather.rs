@@ -27,7 +27,7 @@ pub struct BatchRows {
 impl BatchRows {
     /// In name order. A file is `None` where its row is lost.
     pub fn current(&self, head: &Head) -> impl Iterator<Item = (&FileName, Version, Option<&File>)> {
-        let present = self.names.iter().filter(|(_, row)| row.present && row.version >= head.first_version);
+        let present = self.names.iter().filter(|(_, row)| row.is_present_since(head.first_version));
         present.map(|(name, row)| (name, row.version, self.files.get(&(name.clone(), row.version))))
     }
 
