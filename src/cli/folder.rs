@@ -95,14 +95,16 @@ impl Target {
         location: Option<Location>,
         modified_at: Time,
     ) -> anyhow::Result<()> {
-        let (mut pieces, runtime) = (packs.read_blob(blob, location), tokio::runtime::Handle::current());
+        let mut pieces = packs.read_blob(blob, location);
+        let runtime = tokio::runtime::Handle::current();
         blocking(move || {
             match self.existing(blob.size, blob.blake3)? {
                 Existing::Same => return Ok(()),
                 Existing::Different => bail!("{:?} is already there, and differs", self.path),
                 Existing::Nothing => {}
             }
-            let ((mut file, partial), mut hasher) = (self.open_partial(blob.blake3)?, blake3::Hasher::new());
+            let (mut file, partial) = self.open_partial(blob.blake3)?;
+            let mut hasher = blake3::Hasher::new();
             let mut copy = || {
                 file.set_len(0)?;
                 while let Some(piece) = runtime.block_on(pieces.try_next())? {

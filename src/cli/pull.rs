@@ -65,13 +65,17 @@ struct Download<'a> {
 
 impl Pull {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, collection, batch) = (self.server.client()?, &self.place.collection, self.place.batch()?);
+        let client = self.server.client()?;
+        let collection = &self.place.collection;
+        let batch = self.place.batch()?;
         let names = self.names.iter().map(|name| format!("&name={}", urls::escape(name.as_str())));
         let query = names.chain(self.version.map(|version| format!("&version={version}"))).join("");
         let RemoteBatch { version, files } =
             client.get(&format!("{}?columns={query}", urls::batch(collection, batch))).await?;
-        let (folder, total) = (self.dir.clone().unwrap_or_else(|| batch.folder_name().into()), files.len() as u64);
-        let (mut wanted, mut differing) = (Vec::new(), Vec::new());
+        let folder = self.dir.clone().unwrap_or_else(|| batch.folder_name().into());
+        let total = files.len() as u64;
+        let mut wanted = Vec::new();
+        let mut differing = Vec::new();
         for file in files {
             match Target::new(&folder, &file.name).existing(file.size, file.blake3)? {
                 Existing::Same => {}
@@ -80,14 +84,17 @@ impl Pull {
             }
         }
         if !differing.is_empty() {
-            let (files, shown) = (count(differing.len() as u64, "local file"), differing.iter().take(10).join(", "));
+            let files = count(differing.len() as u64, "local file");
+            let shown = differing.iter().take(10).join(", ");
             return Err(Failure::Conflict(format!(
                 "{files} would be overwritten ({shown}); pass --overwrite to do that"
             ))
             .into());
         }
-        let (fetched, bytes) = (wanted.len() as u64, wanted.iter().map(|file| file.size).sum());
-        let (overwrite, progress) = (self.overwrite, output::progress(Some(bytes)));
+        let fetched = wanted.len() as u64;
+        let bytes = wanted.iter().map(|file| file.size).sum();
+        let overwrite = self.overwrite;
+        let progress = output::progress(Some(bytes));
         let download = Download { client, collection, batch, version, folder: folder.clone(), overwrite, progress };
         stream::iter(groups(wanted))
             .map(|group| download.fetch(group))
@@ -99,14 +106,17 @@ impl Pull {
             "collection": collection, "batch": batch, "version": version, "dir": folder.to_string_lossy(),
             "downloaded_files": fetched, "downloaded_bytes": bytes, "unchanged_files": total - fetched,
         });
-        let (files, size, unchanged) = (count(fetched, "file"), ByteSize(bytes), total - fetched);
+        let files = count(fetched, "file");
+        let size = ByteSize(bytes);
+        let unchanged = total - fetched;
         let summary = format!("version {version}, {files} downloaded ({size}), {unchanged} unchanged");
         self.format.print(&report, format_args!("{}: {summary}", folder.display()))
     }
 }
 
 fn groups(files: Vec<RemoteFile>) -> Vec<Vec<RemoteFile>> {
-    let (mut groups, mut bytes) = (Vec::<Vec<RemoteFile>>::new(), 0);
+    let mut groups = Vec::<Vec<RemoteFile>>::new();
+    let mut bytes = 0;
     for file in files {
         bytes += file.size;
         match groups.last_mut().filter(|group| group.len() < GROUP_FILES && bytes <= GROUP_BYTES) {
@@ -138,7 +148,9 @@ impl Download<'_> {
         let get =
             async || Ok(self.client.send(self.client.request(Method::POST, &path).json(&body)).await?.bytes().await?);
         let archive: Bytes = self.client.retrying(get).await?;
-        let (folder, overwrite, progress) = (self.folder.clone(), self.overwrite, self.progress.clone());
+        let folder = self.folder.clone();
+        let overwrite = self.overwrite;
+        let progress = self.progress.clone();
         blocking(move || {
             let mut reader = tar::Archive::new(std::io::Cursor::new(archive.chunk()));
             let mut entries = reader.entries_with_seek()?;
@@ -159,7 +171,8 @@ impl Download<'_> {
     }
 
     async fn fetch_large(&self, file: &RemoteFile) -> anyhow::Result<()> {
-        let (target, mut hasher) = (Target::new(&self.folder, &file.name), blake3::Hasher::new());
+        let target = Target::new(&self.folder, &file.name);
+        let mut hasher = blake3::Hasher::new();
         let (mut partial, path) = target.open_partial(file.blake3)?;
         block_in_place(|| hasher.update_reader(&partial))?;
         self.progress.inc(hasher.count());

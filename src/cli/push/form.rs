@@ -38,7 +38,8 @@ pub fn stream(
     change: Change,
     progress: ProgressBar,
 ) -> (String, reqwest::Body, impl Future<Output = anyhow::Result<()>>) {
-    let (boundary, (sender, mut receiver)) = (RandomId::generate(), mpsc::channel(4));
+    let boundary = RandomId::generate();
+    let (sender, mut receiver) = mpsc::channel(4);
     let writing = tokio::task::spawn_blocking(move || {
         let mut chunks = Chunks { buffer: Vec::new(), sender };
         let written = write(&mut chunks, boundary, files, change, &progress);
@@ -59,7 +60,8 @@ fn write(
     for LocalFile { name, path, size, modified_at } in files {
         // The ./ keeps a folder called C: from reading as a drive.
         write!(chunks.buffer, "{part}file; filename*=utf-8''./{}\r\n\r\n", urls::escape(name.as_str()))?;
-        let (unreadable, mut hasher) = (|| format!("cannot read {path:?}"), blake3::Hasher::new());
+        let unreadable = || format!("cannot read {path:?}");
+        let mut hasher = blake3::Hasher::new();
         let file = File::open(&path).with_context(unreadable)?;
         loop {
             if chunks.buffer.len() >= CHUNK_BYTES && !chunks.send() {
@@ -75,7 +77,8 @@ fn write(
         }
         ensure!(hasher.count() == size, "{path:?} changed while it was sent");
         chunks.buffer.extend_from_slice(b"\r\n");
-        let (modified_at, blake3) = (Some(modified_at), Some(hasher.finalize().into()));
+        let modified_at = Some(modified_at);
+        let blake3 = Some(hasher.finalize().into());
         change.files.insert(name, FileChange { modified_at, blake3, ..FileChange::default() });
     }
     write!(chunks.buffer, "{part}manifest\r\n\r\n{}\r\n--{boundary}--\r\n", serde_json::to_string(&change)?)?;

@@ -72,7 +72,8 @@ impl Listing {
             "a batch may hold at most {} files; try --each-dir",
             limits::FILES
         );
-        let (name, modified_at) = (name.parse()?, metadata.modified()?.into());
+        let name = name.parse()?;
+        let modified_at = metadata.modified()?.into();
         self.files.push(LocalFile { name, path: path.into(), size: metadata.len(), modified_at });
         Ok(())
     }

@@ -110,7 +110,8 @@ impl Push {
 impl Pusher<'_> {
     /// One folder's failure does not stop the others, unless it would be theirs too.
     async fn push_each_dir(&self) -> anyhow::Result<()> {
-        let (mut folders, mut failures) = (Vec::new(), Vec::new());
+        let mut folders = Vec::new();
+        let mut failures = Vec::new();
         for root in &self.options.paths {
             folders.extend(local::subfolders(root, |path| {
                 eprintln!("batchvault: {path:?} is in no folder, and is left out")
@@ -152,7 +153,8 @@ impl Pusher<'_> {
     }
 
     async fn push(&self, batch: &BatchId, paths: Vec<PathBuf>) -> anyhow::Result<()> {
-        let (collection, charset) = (&self.options.place.collection, self.options.charset);
+        let collection = &self.options.place.collection;
+        let charset = self.options.charset;
         let listing = blocking(move || Listing::of(&paths, charset)).await?;
         if listing.files.is_empty() && self.options.each_dir {
             self.progress.suspend(|| eprintln!("batchvault: the folder for {batch} has no files, and is left out"));
@@ -161,7 +163,8 @@ impl Pusher<'_> {
         anyhow::ensure!(!listing.files.is_empty(), "there are no files to send");
         let report = self.client.retrying(async || self.attempt(batch, &listing).await).await?;
         let Report { version, unchanged_files, removed_files, .. } = report;
-        let (sent, size) = (count(report.sent_files, "file"), ByteSize(report.sent_bytes));
+        let sent = count(report.sent_files, "file");
+        let size = ByteSize(report.sent_bytes);
         let mut text = format!("{}/{}: version {version}, ", collection.as_str(), batch.as_str());
         text += &if report.changed {
             format!("{sent} sent ({size}), {unchanged_files} unchanged")
@@ -174,7 +177,8 @@ impl Pusher<'_> {
     }
 
     async fn attempt<'a>(&'a self, batch: &'a BatchId, listing: &'a Listing) -> anyhow::Result<Report<'a>> {
-        let (client, collection) = (&self.client, &self.options.place.collection);
+        let client = &self.client;
+        let collection = &self.options.place.collection;
         let path = urls::batch(collection, batch);
         let remote: RemoteBatch = match client.send(client.request(Method::GET, &format!("{path}?columns="))).await {
             Ok(response) => response.json().await?,
@@ -206,7 +210,8 @@ impl Pusher<'_> {
             anyhow::Ok(differing)
         });
         let differing: Vec<LocalFile> = differing.await?;
-        let (sent_files, sent_bytes) = (differing.len() as u64, differing.iter().map(|file| file.size).sum());
+        let sent_files = differing.len() as u64;
+        let sent_bytes = differing.iter().map(|file| file.size).sum();
         if !self.options.each_dir {
             self.progress.set_length(sent_bytes);
             self.progress.set_position(0);
@@ -214,13 +219,15 @@ impl Pusher<'_> {
 
         let mut change = Change { attributes: self.attributes.clone(), ..Change::default() };
         change.remove.extend(stored.into_keys().filter(|_| self.options.replace));
-        let (unchanged_files, removed_files) = (listing.files.len() as u64 - sent_files, change.remove.len() as u64);
+        let unchanged_files = listing.files.len() as u64 - sent_files;
+        let removed_files = change.remove.len() as u64;
         let (large, small): (Vec<_>, Vec<_>) =
             differing.into_iter().partition(|file| file.size >= self.options.resumable_from.0);
         let mut uploads = Vec::new();
         for file in large {
             let upload = resumable::upload(client, &path, collection, &file, &self.progress).await?;
-            let (modified_at, blake3) = (Some(file.modified_at), Some(upload.blake3));
+            let modified_at = Some(file.modified_at);
+            let blake3 = Some(upload.blake3);
             change.files.insert(
                 file.name,
                 FileChange { upload: Some(upload.id), modified_at, blake3, ..FileChange::default() },
@@ -244,7 +251,8 @@ impl Pusher<'_> {
         struct Written {
             version: Version,
         }
-        let (Written { version }, skipped) = (answer.json().await?, &listing.skipped);
+        let Written { version } = answer.json().await?;
+        let skipped = &listing.skipped;
         Ok(Report {
             collection,
             batch,

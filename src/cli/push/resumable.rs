@@ -50,7 +50,8 @@ pub async fn upload(
     file: &LocalFile,
     progress: &ProgressBar,
 ) -> anyhow::Result<Finished> {
-    let (path, uploads) = (file.path.clone(), format!("{}/uploads", urls::collection(collection)));
+    let path = file.path.clone();
+    let uploads = format!("{}/uploads", urls::collection(collection));
     let blake3 = blocking(move || hash_file(&path)).await.with_context(|| format!("cannot read {:?}", file.path))?;
     let note = notes_folder()
         .join(Digest::of(format!("{}{batch_path} {} {blake3}", client.url, file.name).as_bytes()).to_string());
@@ -72,7 +73,8 @@ pub async fn upload(
             let offset: u64 = text(&client.send(tus(Method::HEAD, &path)).await?, "upload-offset")?.parse()?;
             let mut source = tokio::fs::File::open(&file.path).await?;
             source.seek(SeekFrom::Start(offset)).await?;
-            let (bar, before) = (progress.clone(), progress.position());
+            let bar = progress.clone();
+            let before = progress.position();
             bar.inc(offset);
             let rest = ReaderStream::with_capacity(source.take(file.size.saturating_sub(offset)), 1 << 20);
             let request = tus(Method::PATCH, &path).header("upload-offset", offset);

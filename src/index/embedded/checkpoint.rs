@@ -26,7 +26,8 @@ type Run = Box<dyn Iterator<Item = Result<Record>> + Send>;
 /// The live rows in key order. All files are open on return, so a later checkpoint may remove them.
 pub fn live_rows(files: &JournalFiles) -> Result<impl Iterator<Item = Result<(Bytes, Bytes)>> + Send + use<>> {
     let mut runs = Vec::from_iter(files.checkpoint.map(|number| read_run(&files.checkpoint_path(number))).transpose()?);
-    let (mut sorted, mut sorted_bytes) = (BTreeMap::new(), 0);
+    let mut sorted = BTreeMap::new();
+    let mut sorted_bytes = 0;
     for number in &files.segments {
         for payload in sealed_frames(&files.segment_path(*number))? {
             let payload = payload?;
@@ -84,7 +85,8 @@ fn spill(files: &JournalFiles, sorted: BTreeMap<Bytes, Option<Bytes>>) -> Result
 }
 
 pub fn write_run(file: &mut FrameFile, run: impl Iterator<Item = Result<Record>>) -> Result<usize> {
-    let (mut payload, mut count) = (Vec::new(), 0);
+    let mut payload = Vec::new();
+    let mut count = 0;
     for record in run {
         let (key, value) = record?;
         if payload.len() >= FRAME_BYTES {

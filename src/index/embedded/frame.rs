@@ -35,7 +35,8 @@ pub fn encode_record(payload: &mut Vec<u8>, key: &[u8], value: Option<&[u8]>) {
 
 /// Takes the first record off a payload whose checksum was right.
 pub fn next_record<'a>(payload: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-    let (key_bytes, value_bytes) = (payload.try_get_u16_le().ok()?, payload.try_get_u32_le().ok()?);
+    let key_bytes = payload.try_get_u16_le().ok()?;
+    let value_bytes = payload.try_get_u32_le().ok()?;
     let key = payload.split_off(..usize::from(key_bytes))?;
     Some((key, if value_bytes == DELETED { None } else { Some(payload.split_off(..value_bytes as usize)?) }))
 }
@@ -131,7 +132,8 @@ impl FrameFile {
 
     /// The offset of the first frame header beyond the current offset.
     pub fn find_later_frame(&self) -> io::Result<Option<u64>> {
-        let (mut start, end) = (self.offset + 1, self.file.metadata()?.len());
+        let mut start = self.offset + 1;
+        let end = self.file.metadata()?.len();
         while start + FRAME_HEADER_BYTES as u64 <= end {
             let mut block = vec![0; (end - start).min(1 << 20) as usize];
             self.file.read_exact_at(&mut block, start)?;
@@ -176,13 +178,16 @@ pub fn journal_damage(finding: &str) -> Error {
 /// The payloads of a finished file. Its last frame is empty, which shows that nothing was cut off.
 pub fn sealed_frames(path: &Path) -> Result<impl Iterator<Item = Result<Bytes>> + use<>> {
     let mut file = FrameFile::open(path)?;
-    let (length, mut sealed, mut failed) = (file.file.metadata()?.len(), false, false);
+    let length = file.file.metadata()?.len();
+    let mut sealed = false;
+    let mut failed = false;
     Ok(std::iter::from_fn(move || {
         if failed || sealed && file.offset == length {
             return None;
         }
         let frame = file.next_frame().map_err(Error::from).and_then(|frame| frame.ok_or_else(|| file.damage()));
-        (sealed, failed) = (frame.as_ref().is_ok_and(Bytes::is_empty), frame.is_err());
+        sealed = frame.as_ref().is_ok_and(Bytes::is_empty);
+        failed = frame.is_err();
         Some(frame)
     }))
 }

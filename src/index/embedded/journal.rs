@@ -65,7 +65,8 @@ impl Journal {
     /// Starts a new segment. Returns the files before it, which no longer change.
     pub fn roll(&mut self) -> Result<JournalFiles> {
         self.seal()?;
-        let (finished, number) = (self.files.clone(), self.files.next_number());
+        let finished = self.files.clone();
+        let number = self.files.next_number();
         self.tail = create_segment(&self.files, number).map_err(|error| {
             // Once the new segment may exist, a torn frame in the old one would look like damage.
             if self.files.segment_path(number).exists() { self.fail(&error) } else { error.into() }
@@ -102,7 +103,8 @@ pub fn read_through(files: &JournalFiles, mut visit: impl FnMut(Bytes) -> Result
     for path in finished {
         sealed_frames(path)?.try_for_each(|payload| visit(payload?))?;
     }
-    let (mut tail, mut sealed) = (FrameFile::open(last)?, false);
+    let mut tail = FrameFile::open(last)?;
+    let mut sealed = false;
     while let Some(payload) = tail.next_frame()? {
         sealed = payload.is_empty();
         visit(payload)?;

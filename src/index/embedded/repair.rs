@@ -32,7 +32,8 @@ pub struct JournalRepair {
 impl EmbeddedIndex {
     /// The caller holds the lock on the data directory. `marker` is written into the new journal as its last row.
     pub fn repair(data_directory: &Path, marker: Row) -> Result<JournalRepair> {
-        let (directory, draft) = (data_directory.join("journal"), data_directory.join("journal.repairing"));
+        let directory = data_directory.join("journal");
+        let draft = data_directory.join("journal.repairing");
         let files = JournalFiles::list(&directory)?;
         if files.paths().is_empty() {
             return Err(Error::Damaged("the journal is gone; restore a snapshot, or run batchvault salvage".into()));
@@ -42,7 +43,8 @@ impl EmbeddedIndex {
             other => return other.map(|_| JournalRepair::default()),
         }
         disk::if_present(fs::remove_dir_all(&draft))?;
-        let (mut output, mut gaps) = (FrameFile::open(&Journal::open(&draft)?.files.segment_path(1))?, Vec::new());
+        let mut output = FrameFile::open(&Journal::open(&draft)?.files.segment_path(1))?;
+        let mut gaps = Vec::new();
         match clean_copy(&files, &data_directory.join("index"))? {
             Some(table) => {
                 _ = checkpoint::write_run(&mut output, table.rows().map_ok(|(key, value)| (key.into(), Some(value))))?
@@ -73,7 +75,8 @@ fn copy_intact(files: &JournalFiles, mut keep: impl FnMut(Bytes) -> Result<()>) 
     let mut gaps: Vec<String> = files.missing().map(|path| format!("all of {}", path.display())).collect();
     for path in files.paths() {
         let mut file = FrameFile::open_damaged(&path)?;
-        let (length, mut sealed) = (file.file.metadata()?.len(), false);
+        let length = file.file.metadata()?.len();
+        let mut sealed = false;
         while file.offset < length {
             if let Some(payload) = file.next_frame()? {
                 sealed = payload.is_empty();
@@ -82,7 +85,8 @@ fn copy_intact(files: &JournalFiles, mut keep: impl FnMut(Bytes) -> Result<()>) 
             }
             let next = file.find_later_frame()?.unwrap_or(length);
             gaps.push(format!("bytes {} to {next} of {}", file.offset, path.display()));
-            (file.offset, sealed) = (next, true);
+            file.offset = next;
+            sealed = true;
         }
         if !sealed && Some(&path) != files.paths().last() {
             gaps.push(format!("the end of {}", path.display()));

@@ -55,11 +55,12 @@ impl Run {
 
 /// Keys in ascending order share their searches.
 pub fn multi_get(tree: &Tree, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Value>>> {
-    let (mut values, mut keys) = (Vec::with_capacity(keys.len()), keys.iter().map(AsRef::as_ref).peekable());
+    let mut values = Vec::with_capacity(keys.len());
+    let mut keys = keys.iter().map(AsRef::as_ref).peekable();
     while let Some(mut previous) = keys.peek().copied() {
         let run = Run::at_or_after(tree, previous)?;
-        let (prefix, mut rows) =
-            (run.as_ref().map_or(&[][..], Run::prefix), run.iter().flat_map(Run::suffixes).peekable());
+        let prefix = run.as_ref().map_or(&[][..], Run::prefix);
+        let mut rows = run.iter().flat_map(Run::suffixes).peekable();
         while let Some(key) = keys.next_if(|key| *key >= previous && run.iter().all(|run| **key <= *run.last_key)) {
             previous = key;
             values.push(key.strip_prefix(prefix).and_then(|wanted| {
@@ -130,7 +131,8 @@ fn written<'a>(changes: &[Change<'a>]) -> Vec<(&'a [u8], &'a [u8])> {
 
 /// The changed stretch becomes a run of its own, so a busy row stops dragging its neighbours along.
 fn rewrite(tree: &Tree, run: &Run, changes: &[Change]) -> Result<()> {
-    let (Some((lowest, _)), Some((highest, _))) = (changes.first(), changes.last()) else { return Ok(()) };
+    let Some((lowest, _)) = changes.first() else { return Ok(()) };
+    let (highest, _) = &changes[changes.len() - 1];
     let entries: Vec<(Key, &[u8])> = run.entries().collect();
     let rows: Vec<(&[u8], &[u8])> = entries.iter().map(|(key, value)| (key.as_slice(), *value)).collect();
     let (before, rest) = rows.split_at(rows.partition_point(|(key, _)| key < lowest));
@@ -176,15 +178,17 @@ mod tests {
     #[test]
     fn runs_answer_as_a_sorted_map_does() {
         for seed in 0..8 {
-            let (mut random, tree) =
-                (fastrand::Rng::with_seed(seed), sled::Config::new().temporary(true).open().unwrap());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let tree = sled::Config::new().temporary(true).open().unwrap();
             let key =
                 |random: &mut fastrand::Rng| (0..random.usize(1..6)).map(|_| random.u8(..4) * 85).collect::<Key>();
             let mut model = BTreeMap::<Key, Value>::new();
             for _ in 0..150 {
-                let (mut payload, most_changes) = (Vec::new(), [2, 10, 200][random.usize(..3)]);
+                let mut payload = Vec::new();
+                let most_changes = [2, 10, 200][random.usize(..3)];
                 for _ in 0..random.usize(..most_changes) {
-                    let (key, most_bytes) = (key(&mut random), if random.u8(..50) == 0 { 6000 } else { 200 });
+                    let key = key(&mut random);
+                    let most_bytes = if random.u8(..50) == 0 { 6000 } else { 200 };
                     let value =
                         (random.u8(..3) > 0).then(|| Value::from(vec![random.u8(..); random.usize(..most_bytes)]));
                     encode_record(&mut payload, &key, value.as_deref());
@@ -200,7 +204,8 @@ mod tests {
                     multi_get(&tree, &keys).unwrap(),
                     keys.iter().map(|key| model.get(key).cloned()).collect_vec()
                 );
-                let (range, limit) = (KeyRange { start: key(&mut random), end: key(&mut random) }, random.usize(..300));
+                let range = KeyRange { start: key(&mut random), end: key(&mut random) };
+                let limit = random.usize(..300);
                 let inside = model
                     .clone()
                     .into_iter()

@@ -33,7 +33,9 @@ pub fn pool(url: &str, connections: usize) -> Result<Pool, String> {
     let (tls_pairs, other_pairs): (Vec<&str>, Vec<&str>) = query.split('&').partition(is_tls);
     let tls_value = |key: &str| tls_pairs.iter().find_map(|pair| pair.strip_prefix(key));
     let mut config: Config = format!("{address}?{}", other_pairs.join("&")).parse().map_err(|error| causes(&error))?;
-    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+    if config.get_password().is_none()
+        && let Ok(password) = std::env::var("PGPASSWORD")
+    {
         config.password(password);
     }
     let wants_tls = match tls_value("sslmode=") {

@@ -64,7 +64,8 @@ impl Index for PostgresIndex {
     }
 
     async fn write(&self, ops: Vec<Op>, durability: Durability) -> Result<Outcome> {
-        let (mut client, mut may_have_committed) = (self.connection().await?, false);
+        let mut client = self.connection().await?;
+        let mut may_have_committed = false;
         match in_time(ops.len(), write::run(&mut client, &ops, durability, &mut may_have_committed)).await {
             Some(Ok(outcome)) => Ok(outcome),
             Some(Err(error)) if may_have_committed => Err(Error::Unknown(crate::model::causes(&error))),

@@ -50,7 +50,8 @@ async fn attempt(
     may_have_committed: &mut bool,
 ) -> Result<Outcome, Error> {
     let mut changes: BTreeMap<&[u8], Option<&[u8]>> = BTreeMap::new();
-    let (mut expected, mut additions) = (Vec::new(), Vec::new());
+    let mut expected = Vec::new();
+    let mut additions = Vec::new();
     for op in ops {
         match op {
             Op::Expect(key, value) => expected.push((key.as_slice(), value.as_deref())),
@@ -103,7 +104,8 @@ async fn lock<'a>(
     transaction: &Transaction<'_>,
     locks: &BTreeMap<&'a [u8], &str>,
 ) -> Result<HashMap<&'a [u8], Vec<u8>>, Error> {
-    let (mut statements, mut found) = (HashMap::new(), HashMap::new());
+    let mut statements = HashMap::new();
+    let mut found = HashMap::new();
     for sql in locks.values().copied().unique().collect_vec() {
         statements.insert(sql, transaction.prepare_cached(sql).await?);
     }
@@ -119,7 +121,9 @@ async fn lock<'a>(
 }
 
 async fn change(transaction: &Transaction<'_>, changes: BTreeMap<&[u8], Option<&[u8]>>) -> Result<(), Error> {
-    let (mut keys, mut values, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
+    let mut keys = Vec::new();
+    let mut values = Vec::new();
+    let mut deleted = Vec::new();
     for (key, value) in changes {
         if value.is_some() { &mut keys } else { &mut deleted }.push(key);
         values.extend(value);
