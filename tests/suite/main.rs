@@ -18,6 +18,7 @@ mod media;
 mod model;
 mod multipart;
 mod parsers;
+mod postgres;
 mod races;
 mod recovery;
 mod retention;

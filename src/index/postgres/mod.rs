@@ -14,13 +14,13 @@ use tokio_postgres::error::SqlState;
 
 use super::{Compaction, Direction, Durability, Error, Index, Key, KeyRange, Op, Outcome, Result, Row, Value};
 
-const MULTI_GET: &str = "SELECT key, value FROM batchvault_rows WHERE key = ANY($1)";
-const SCAN: &str = "SELECT key, value FROM batchvault_rows WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3";
+const MULTI_GET: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key = ANY($1)";
+const SCAN: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3";
 const SCAN_BACK: &str =
-    "SELECT key, value FROM batchvault_rows WHERE key >= $1 AND key < $2 ORDER BY key DESC LIMIT $3";
+    "SELECT key, value FROM batchvault_rows_2 WHERE key >= $1 AND key < $2 ORDER BY key DESC LIMIT $3";
 const BEGIN_EXPORT: &str = "SET idle_in_transaction_session_timeout = 0;
     BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-    SELECT 1 FROM batchvault_rows LIMIT 1";
+    SELECT 1 FROM batchvault_rows_2 LIMIT 1";
 const EXPORT_PAGE_ROWS: usize = 1000;
 /// A call that takes longer than this, plus a little for each row, is taken for an outage.
 const PATIENCE: Duration = Duration::from_secs(5);

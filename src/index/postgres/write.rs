@@ -10,15 +10,15 @@ use tokio_postgres::{Error, IsolationLevel, error::SqlState};
 use crate::index::{Durability, Op, Outcome};
 
 /// `FOR UPDATE` does not lock an absent row. An insert does, until the transaction ends.
-const CLAIM: &str = "INSERT INTO batchvault_rows VALUES ($1, '') ON CONFLICT (key) DO NOTHING RETURNING value";
-const LOCK: &str = "SELECT value FROM batchvault_rows WHERE key = $1 FOR UPDATE";
+const CLAIM: &str = "INSERT INTO batchvault_rows_2 VALUES ($1, '') ON CONFLICT (key) DO NOTHING RETURNING value";
+const LOCK: &str = "SELECT value FROM batchvault_rows_2 WHERE key = $1 FOR UPDATE";
 /// Every commit expects its collection's row, and they must not queue on it.
-const SHARE: &str = "SELECT value FROM batchvault_rows WHERE key = $1 FOR SHARE";
-const LOCK_OR_CLAIM: &str = "INSERT INTO batchvault_rows VALUES ($1, '')
-    ON CONFLICT (key) DO UPDATE SET value = batchvault_rows.value RETURNING value";
-const PUT: &str = "INSERT INTO batchvault_rows SELECT * FROM unnest($1::bytea[], $2::bytea[])
+const SHARE: &str = "SELECT value FROM batchvault_rows_2 WHERE key = $1 FOR SHARE";
+const LOCK_OR_CLAIM: &str = "INSERT INTO batchvault_rows_2 VALUES ($1, '')
+    ON CONFLICT (key) DO UPDATE SET value = batchvault_rows_2.value RETURNING value";
+const PUT: &str = "INSERT INTO batchvault_rows_2 SELECT * FROM unnest($1::bytea[], $2::bytea[])
     ON CONFLICT (key) DO UPDATE SET value = excluded.value";
-const DELETE: &str = "DELETE FROM batchvault_rows WHERE key = ANY($1)";
+const DELETE: &str = "DELETE FROM batchvault_rows_2 WHERE key = ANY($1)";
 /// Keeps a message far below PostgreSQL's limit of 1 GiB.
 const ROWS_PER_STATEMENT: usize = 5000;
 const ATTEMPTS: u32 = 8;

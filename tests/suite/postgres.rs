@@ -1,0 +1,63 @@
+//! What only the PostgreSQL index must do, as the database sees it.
+
+use batchvault::index::{Index, PostgresIndex};
+use futures_util::future::join_all;
+use tokio_postgres::{Client, NoTls, error::SqlState};
+
+use crate::support::*;
+
+async fn connect(url: &str) -> Client {
+    let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
+}
+
+/// The connection of a format 1 server, which has stored one row.
+async fn format_1_server(url: &str) -> Client {
+    let client = connect(url).await;
+    client.batch_execute(include_str!("../../migrations/0001_rows.sql")).await.unwrap();
+    let rest = "CREATE TABLE batchvault_migrations (version integer PRIMARY KEY);
+        INSERT INTO batchvault_migrations VALUES (1);
+        INSERT INTO batchvault_rows VALUES ('key', 'old')";
+    client.batch_execute(rest).await.unwrap();
+    client
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and S3 from scripts/services"]
+fn a_running_format_1_server_fails_once_newer_ones_have_started() {
+    let url = new_schema(&service("BATCHVAULT_TEST_POSTGRES"));
+    let strict_url = format!("{url}%20-cdefault_transaction_isolation%3Dserializable");
+    runtime().block_on(async {
+        let old = format_1_server(&url).await;
+        let prepared = old.prepare("UPDATE batchvault_rows SET value = 'old'").await.unwrap();
+        old.execute(&prepared, &[]).await.unwrap();
+        for index in join_all((0..8).map(|_| PostgresIndex::open(&strict_url, 2))).await {
+            assert_eq!(index.unwrap().multi_get(vec!["key".into()]).await.unwrap(), [Some("old".into())]);
+        }
+        assert_eq!(old.execute(&prepared, &[]).await.unwrap_err().code(), Some(&SqlState::UNDEFINED_TABLE));
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and S3 from scripts/services"]
+fn the_next_start_finishes_a_schema_migration_that_was_killed() {
+    let folder = temp_dir();
+    let backend = shared(folder.path());
+    let url = backend.index.as_ref().unwrap();
+    let runtime = runtime();
+    let old = runtime.block_on(format_1_server(url));
+    runtime.block_on(old.batch_execute("BEGIN; SELECT FROM batchvault_rows")).unwrap();
+
+    let mut new = cli_on(&backend, "serve --listen 127.0.0.1:0").spawn().unwrap();
+    let waiting = "SELECT FROM pg_locks WHERE relation = 'batchvault_rows'::regclass AND NOT granted";
+    eventually("the migration waits for the table", || runtime.block_on(old.execute(waiting, &[])).unwrap() == 1);
+    new.kill().unwrap();
+    new.wait().unwrap();
+
+    runtime.block_on(async {
+        old.batch_execute("COMMIT").await.unwrap();
+        let index = PostgresIndex::open(url, 2).await.unwrap();
+        assert_eq!(index.multi_get(vec!["key".into()]).await.unwrap(), [Some("old".into())]);
+    });
+}
