@@ -20,6 +20,9 @@ pub type Row = (Key, Value);
 
 /// PostgreSQL refuses index entries of about 2,700 incompressible bytes.
 pub const MAX_KEY_BYTES: usize = 2000;
+/// A page of an export takes no further row once it has this many rows or bytes.
+const EXPORT_PAGE_ROWS: usize = 1000;
+const EXPORT_PAGE_BYTES: usize = 1 << 20;
 
 /// Each call sees each write whole or not at all, and sees every write that was acknowledged before the call.
 /// Two calls share no snapshot. There is no single `get`, so nobody can call one in a loop.
@@ -35,7 +38,8 @@ pub trait Index: Send + Sync {
     /// checked against the state before the write.
     async fn write(&self, ops: Vec<Op>, durability: Durability) -> Result<Outcome>;
 
-    /// Every row of one instant, in key order, a page at a time.
+    /// Every row of one instant, in key order, a page at a time. A page has at most 1 MiB and one more row.
+    /// A slow reader holds up neither writers nor the removal of dead rows.
     async fn export(&self) -> Result<BoxStream<'static, Result<Vec<Row>>>>;
 
     /// Gives back the space of overwritten and deleted rows, and tells whether it did anything.

@@ -138,11 +138,24 @@ impl Checked {
         assert_eq!(self.get([b"i2499"]).await, [Some(vec![5].into())]);
     }
 
+    async fn export_pages_are_bounded_in_bytes(&self) {
+        let row =
+            |n: usize| (format!("z{n:04}").into_bytes(), noise(n, if n % 1500 < 1440 { 10 } else { 100_000 }).into());
+        let rows: Vec<Row> = (0..3000).map(row).collect();
+        self.write(rows.iter().cloned().map(|(key, value)| Op::Put(key, value)).collect::<Vec<_>>()).await;
+        let pages: Vec<Vec<Row>> = self.0.export().await.unwrap().try_collect().await.unwrap();
+        for page in &pages {
+            assert!(page.iter().map(|(_, value)| value.len()).sum::<usize>() < (1 << 20) + 100_000);
+        }
+        assert!(pages.concat().ends_with(&rows));
+    }
+
     async fn check_all(self) {
         self.reads_keep_order_repeats_and_misses().await;
         self.a_write_is_whole_or_nothing().await;
         self.races_have_one_winner_and_additions_none_lost().await;
         self.readers_and_exports_see_one_instant().await;
+        self.export_pages_are_bounded_in_bytes().await;
         self.0.close().await.unwrap();
     }
 }

@@ -1,7 +1,7 @@
 //! What only the PostgreSQL index must do, as the database sees it.
 
-use batchvault::index::{Index, PostgresIndex};
-use futures_util::future::join_all;
+use batchvault::index::{Durability, Index, Op, PostgresIndex, Row};
+use futures_util::{TryStreamExt, future::join_all};
 use tokio_postgres::{Client, NoTls, error::SqlState};
 
 use crate::support::*;
@@ -60,4 +60,37 @@ fn the_next_start_finishes_a_schema_migration_that_was_killed() {
         let index = PostgresIndex::open(url, 2).await.unwrap();
         assert_eq!(index.multi_get(vec!["key".into()]).await.unwrap(), [Some("old".into())]);
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and S3 from scripts/services"]
+fn a_half_read_export_holds_no_transaction_and_outlasts_its_rows() {
+    let url = new_schema(&service("BATCHVAULT_TEST_POSTGRES"));
+    let rows: Vec<Row> = (0..3000).map(|n| (format!("{n:04}").into(), noise(n, 5000).into())).collect();
+    let runtime = runtime();
+    let observer = runtime.block_on(connect(&url));
+    let index = runtime.block_on(PostgresIndex::open(&url, 1)).unwrap();
+    let puts = rows.iter().cloned().map(|(key, value)| Op::Put(key, value)).collect();
+    runtime.block_on(index.write(puts, Durability::Synced)).unwrap();
+    // Other tests share the database, so a lock singles out the export's connection.
+    let reader = "SELECT pid FROM pg_locks WHERE relation = 'batchvault_rows_2'::regclass AND NOT granted";
+    runtime.block_on(observer.batch_execute("BEGIN; LOCK batchvault_rows_2")).unwrap();
+    let opening = runtime.spawn(async move { index.export().await.unwrap() });
+    let mut pid = None;
+    eventually("the export waits for the table", || {
+        pid = runtime.block_on(observer.query_opt(reader, &[])).unwrap().map(|row| row.get::<_, i32>(0));
+        pid.is_some()
+    });
+    runtime.block_on(observer.batch_execute("COMMIT")).unwrap();
+
+    let mut export = runtime.block_on(opening).unwrap();
+    let mut exported = Vec::new();
+    while exported.len() < rows.len() / 2 {
+        exported.extend(runtime.block_on(export.try_next()).unwrap().unwrap());
+    }
+    let idle = "SELECT FROM pg_stat_activity WHERE pid = $1 AND xact_start IS NULL AND backend_xmin IS NULL";
+    eventually("it is in no transaction", || runtime.block_on(observer.execute(idle, &[&pid])).unwrap() == 1);
+    runtime.block_on(observer.batch_execute("TRUNCATE batchvault_rows_2")).unwrap();
+    exported.extend(runtime.block_on(export.try_concat()).unwrap());
+    assert!(exported == rows);
 }

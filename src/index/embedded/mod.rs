@@ -25,11 +25,13 @@ use tokio::sync::{Semaphore, oneshot};
 
 pub use self::repair::JournalRepair;
 use self::{engine::Engine, writer::Request};
-use super::{Compaction, Direction, Durability, Error, Index, Key, KeyRange, Op, Outcome, Result, Row, Value};
+use super::{
+    Compaction, Direction, Durability, EXPORT_PAGE_BYTES, EXPORT_PAGE_ROWS, Error, Index, Key, KeyRange, Op, Outcome,
+    Result, Row, Value,
+};
 use crate::disk::blocking;
 
 const QUEUED_WRITES: usize = 1024;
-const EXPORT_PAGE_ROWS: usize = 1000;
 /// A compaction needs its sorted runs, a checkpoint, and a second sled, which takes about 3.5 times its rows.
 const RESERVE_PER_JOURNAL_BYTE: u64 = 6;
 
@@ -82,7 +84,7 @@ impl Index for EmbeddedIndex {
         let rows = self.with_engine(Engine::export).await?.map_ok(|(key, value)| (key.to_vec(), value));
         let pages = futures_util::stream::try_unfold(rows, |mut rows| {
             blocking(move || {
-                let page: Vec<Row> = rows.by_ref().take(EXPORT_PAGE_ROWS).collect::<Result<_>>()?;
+                let page = next_page(&mut rows)?;
                 Ok((!page.is_empty()).then_some((page, rows)))
             })
         });
@@ -107,4 +109,18 @@ impl Index for EmbeddedIndex {
         })
         .await
     }
+}
+
+fn next_page(rows: impl Iterator<Item = Result<Row>>) -> Result<Vec<Row>> {
+    let mut page = Vec::new();
+    let mut page_bytes = 0;
+    for row in rows.take(EXPORT_PAGE_ROWS) {
+        let (key, value) = row?;
+        page_bytes += key.len() + value.len();
+        page.push((key, value));
+        if page_bytes >= EXPORT_PAGE_BYTES {
+            break;
+        }
+    }
+    Ok(page)
 }

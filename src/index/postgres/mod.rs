@@ -1,6 +1,7 @@
 //! The shared index: one PostgreSQL table of rows, for any number of servers.
 
 mod connect;
+mod export;
 mod migrate;
 mod write;
 
@@ -18,10 +19,6 @@ const MULTI_GET: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key = AN
 const SCAN: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3";
 const SCAN_BACK: &str =
     "SELECT key, value FROM batchvault_rows_2 WHERE key >= $1 AND key < $2 ORDER BY key DESC LIMIT $3";
-const BEGIN_EXPORT: &str = "SET idle_in_transaction_session_timeout = 0;
-    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-    SELECT 1 FROM batchvault_rows_2 LIMIT 1";
-const EXPORT_PAGE_ROWS: usize = 1000;
 /// A call that takes longer than this, plus a little for each row, is taken for an outage.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE_PER_ROW: Duration = Duration::from_micros(200);
@@ -78,14 +75,10 @@ impl Index for PostgresIndex {
     }
 
     async fn export(&self) -> Result<BoxStream<'static, Result<Vec<Row>>>> {
-        // The connection leaves the pool, so dropping the stream ends its transaction.
-        let client = Object::take(self.connection().await?);
-        in_time(0, client.batch_execute(BEGIN_EXPORT)).await.ok_or_else(silence)??;
-        let pages = stream::try_unfold((client, KeyRange::prefix(Vec::new())), async |(client, rest)| {
-            let page = scan(&client, &rest, Direction::Forward, EXPORT_PAGE_ROWS);
-            let rows = in_time(EXPORT_PAGE_ROWS, page).await.ok_or_else(silence)??;
-            let rest = rows.last().map(|(key, _)| rest.past(key, Direction::Forward));
-            Ok(rest.map(|rest| (rows, (client, rest))))
+        let cursor = export::Cursor::open(Object::take(self.connection().await?)).await?;
+        let pages = stream::try_unfold(cursor, async |mut cursor| {
+            let page = cursor.next_page().await?;
+            Ok((!page.is_empty()).then_some((page, cursor)))
         });
         Ok(pages.boxed())
     }
