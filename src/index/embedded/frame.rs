@@ -21,10 +21,17 @@ const FILE_MAGIC: &[u8; 8] = b"BVJOURNL";
 const FRAME_MAGIC: &[u8; 4] = b"BVFR";
 pub const FILE_HEADER_BYTES: u64 = 32;
 const FRAME_HEADER_BYTES: usize = 16;
+const RECORD_HEADER_BYTES: usize = 6;
+/// A smaller payload is copied behind its header, which costs less than a second system call.
+const UNCOPIED_PAYLOAD_BYTES: usize = 64 << 10;
 const DELETED: u32 = u32::MAX;
 
 /// A key and its new value. `None` deletes it.
 pub type Record = (Bytes, Option<Bytes>);
+
+pub fn record_bytes(key: &[u8], value_bytes: usize) -> usize {
+    RECORD_HEADER_BYTES + key.len() + value_bytes
+}
 
 pub fn encode_record(payload: &mut Vec<u8>, key: &[u8], value: Option<&[u8]>) {
     payload.put_u16_le(key.len() as u16);
@@ -104,14 +111,19 @@ impl FrameFile {
 
     pub fn append(&mut self, payload: &[u8]) -> io::Result<()> {
         let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
-        let mut frame = Vec::with_capacity(FRAME_HEADER_BYTES + payload.len());
-        frame.put_slice(FRAME_MAGIC);
-        frame.put_u32_le(length);
-        frame.put_u32_le(crc32fast::hash(payload));
-        frame.put_u32_le(self.header_checksum(&frame, self.offset));
-        frame.put_slice(payload);
-        self.file.write_all_at(&frame, self.offset)?;
-        self.offset += frame.len() as u64;
+        let mut header = Vec::with_capacity(FRAME_HEADER_BYTES);
+        header.put_slice(FRAME_MAGIC);
+        header.put_u32_le(length);
+        header.put_u32_le(crc32fast::hash(payload));
+        header.put_u32_le(self.header_checksum(&header, self.offset));
+        let start = self.offset + FRAME_HEADER_BYTES as u64;
+        if payload.len() < UNCOPIED_PAYLOAD_BYTES {
+            self.file.write_all_at(&[&header, payload].concat(), self.offset)?;
+        } else {
+            self.file.write_all_at(&header, self.offset)?;
+            self.file.write_all_at(payload, start)?;
+        }
+        self.offset = start + u64::from(length);
         Ok(())
     }
 

@@ -82,11 +82,14 @@ impl Table {
     pub fn replay(&self, read: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<()>) -> Result<()> {
         let mut gathered = Vec::new();
         read(&mut |payload| {
-            gathered.extend_from_slice(&payload);
-            if gathered.len() >= REPLAY_BYTES {
+            if gathered.len() + payload.len() > REPLAY_BYTES {
                 self.apply(&gathered)?;
                 gathered.clear();
             }
+            if payload.len() > REPLAY_BYTES {
+                return self.apply(&payload);
+            }
+            gathered.extend_from_slice(&payload);
             Ok(())
         })?;
         self.apply(&gathered)

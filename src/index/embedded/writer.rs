@@ -11,11 +11,19 @@ use bytes::Bytes;
 use itertools::Itertools;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{engine::Engine, frame::encode_record, journal::Journal, table::Table};
+use super::{
+    engine::Engine,
+    frame::{encode_record, record_bytes},
+    journal::Journal,
+    table::Table,
+};
 use crate::index::{Addition, Durability, Key, Op, Outcome, Result, Value};
 
-/// A group takes no further write once it has this many operations.
+/// A group takes no further write once it has this many operations or bytes.
 const GROUP_OPS: usize = 20_000;
+const GROUP_BYTES: usize = 8 << 20;
+/// A payload of this size gets a frame of its own at once, and is not copied behind the deferred writes.
+const OWN_FRAME_BYTES: usize = 4 << 20;
 /// The longest that a deferred write stays unsynced, and the pause after which the journal is sealed.
 const SETTLE_AFTER: Duration = Duration::from_millis(200);
 
@@ -24,6 +32,21 @@ pub struct Request {
     pub durability: Durability,
     pub reply: oneshot::Sender<Result<Outcome>>,
     pub _queue_place: OwnedSemaphorePermit,
+}
+
+impl Request {
+    /// The most that it adds to a frame.
+    fn payload_bytes(&self) -> usize {
+        let bytes = |op: &Op| match op {
+            Op::Expect(..) => 0,
+            Op::Put(key, value) => record_bytes(key, value.len()),
+            Op::Delete(key) => record_bytes(key, 0),
+            Op::Add(Addition { key, copy_to, .. }) => {
+                std::iter::once(key).chain(copy_to).map(|key| record_bytes(key, size_of::<i64>())).sum()
+            }
+        };
+        self.ops.iter().map(bytes).sum()
+    }
 }
 
 /// The journal, and the deferred writes that are visible but not yet in it.
@@ -40,6 +63,10 @@ impl Log {
 
     fn record(&mut self, payload: &[u8], durability: Durability) -> Result<()> {
         self.journal.check_working()?;
+        if payload.len() >= OWN_FRAME_BYTES {
+            self.flush()?;
+            return self.journal.append(payload);
+        }
         let earlier_bytes = self.deferred.len();
         if earlier_bytes == 0 {
             if durability == Durability::Synced {
@@ -84,14 +111,17 @@ pub fn run(engine: &Arc<Engine>, requests: &std::sync::mpsc::Receiver<Request>) 
             Err(Disconnected) => return,
         };
         let mut ops = first.ops.len();
+        let mut bytes = first.payload_bytes();
         let mut group = vec![first];
         while ops < GROUP_OPS
+            && bytes < GROUP_BYTES
             && let Ok(request) = requests.try_recv()
         {
             ops += request.ops.len();
+            bytes += request.payload_bytes();
             group.push(request);
         }
-        let outcomes = commit(engine, &group);
+        let outcomes = commit(engine, &mut group, bytes);
         for (position, request) in group.into_iter().enumerate() {
             let outcome = outcomes.as_ref().map(|outcomes| outcomes[position].clone()).map_err(Clone::clone);
             // A caller that has gone needs no answer.
@@ -100,13 +130,15 @@ pub fn run(engine: &Arc<Engine>, requests: &std::sync::mpsc::Receiver<Request>) 
     }
 }
 
-fn commit(engine: &Engine, requests: &[Request]) -> Result<Vec<Outcome>> {
+fn commit(engine: &Engine, requests: &mut [Request], payload_bytes: usize) -> Result<Vec<Outcome>> {
     let mut log = engine.log.lock();
     let (outcomes, payload) = engine.read(|table| {
-        let mut group = Group::new(table, requests)?;
+        let mut group = Group::new(table, requests, payload_bytes)?;
         let outcomes = requests.iter().map(|request| group.decide(&request.ops)).collect();
         Ok((outcomes, group.payload))
     })?;
+    // sled is about to copy the rows again, and the payload has all that it needs.
+    requests.iter_mut().for_each(|request| request.ops = Vec::new());
     if !payload.is_empty() {
         let synced = requests.iter().any(|request| request.durability == Durability::Synced);
         log.record(&payload, if synced { Durability::Synced } else { Durability::Deferred })?;
@@ -123,14 +155,14 @@ struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    fn new(table: &Table, requests: &'a [Request]) -> Result<Self> {
+    fn new(table: &Table, requests: &'a [Request], payload_bytes: usize) -> Result<Self> {
         let read_keys = requests.iter().flat_map(|request| &request.ops).filter_map(|op| match op {
             Op::Expect(key, _) | Op::Add(Addition { key, .. }) => Some(key.as_slice()),
             Op::Put(..) | Op::Delete(_) => None,
         });
         let keys: Vec<&[u8]> = read_keys.sorted_unstable().dedup().collect();
         let values = table.multi_get(&keys)?;
-        Ok(Self { watched: keys.into_iter().zip(values).collect(), payload: Vec::new() })
+        Ok(Self { watched: keys.into_iter().zip(values).collect(), payload: Vec::with_capacity(payload_bytes) })
     }
 
     fn decide(&mut self, ops: &[Op]) -> Outcome {
