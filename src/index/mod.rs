@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
+use crate::throttle::Throttle;
 pub use embedded::{EmbeddedIndex, JournalRepair};
 pub use metered::{Calls, Metered};
 pub use postgres::PostgresIndex;
@@ -44,6 +45,13 @@ pub trait Index: Send + Sync {
 
     /// Gives back the space of overwritten and deleted rows, and tells whether it did anything.
     async fn compact(&self, urgency: Compaction) -> Result<bool>;
+
+    /// Reads the index's own files against their checksums, and fails with [`Error::Damaged`] where they do not match.
+    async fn check(&self, throttle: &Throttle) -> Result<()>;
+
+    /// Says why the index cannot serve, if it has not been able to mend itself. This never waits. It is `None` during
+    /// a first attempt at mending, and during an outage of something else that a restart would not end.
+    fn failure(&self) -> Option<String>;
 
     /// The free local disk that the index needs for deletes, compaction and recovery.
     fn reserve_bytes(&self) -> u64;

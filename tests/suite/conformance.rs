@@ -129,7 +129,9 @@ impl Checked {
             }
         });
         for value in 1..6 {
-            tokio::join!(fill(value), async { self.0.compact(Compaction::Erase).await.unwrap() });
+            tokio::join!(fill(value), async { self.0.compact(Compaction::Erase).await.unwrap() }, async {
+                self.0.check(&Throttle::default()).await.unwrap()
+            });
         }
         reading.await.unwrap();
         let rows: Vec<Row> = export.try_concat().await.unwrap();
@@ -156,6 +158,8 @@ impl Checked {
         self.races_have_one_winner_and_additions_none_lost().await;
         self.readers_and_exports_see_one_instant().await;
         self.export_pages_are_bounded_in_bytes().await;
+        self.0.check(&Throttle::default()).await.unwrap();
+        assert_eq!(self.0.failure(), None);
         self.0.close().await.unwrap();
     }
 }

@@ -24,6 +24,7 @@ mod recovery;
 mod retention;
 mod search;
 mod serving;
+mod sled;
 mod snapshots;
 mod support;
 mod tus;

@@ -3,7 +3,10 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use bytes::Bytes;
@@ -13,6 +16,7 @@ use super::{
     checkpoint,
     files::JournalFiles,
     frame::sealed_frames,
+    health::{Condition, Health},
     journal::{Journal, read_through},
     reserve::Reserve,
     table::Table,
@@ -29,8 +33,8 @@ pub struct Engine {
     pub log: Mutex<Log>,
     /// Readers share the lock and the writer takes it to apply a frame, so each call sees whole writes.
     table: RwLock<Option<Table>>,
-    /// sled has failed, and answers nothing until it is rebuilt.
-    faulty: AtomicBool,
+    pub health: Health,
+    journal_failure: Arc<OnceLock<String>>,
     pub journal_bytes: AtomicU64,
     pub reserve: Reserve,
     table_directory: PathBuf,
@@ -56,9 +60,10 @@ impl Engine {
         };
         Ok(Self {
             maintenance: Mutex::new(()),
+            journal_failure: journal.failure.clone(),
             log: Mutex::new(Log::new(journal)),
             table: RwLock::new(Some(table)),
-            faulty: AtomicBool::new(false),
+            health: Health::default(),
             journal_bytes: journal_bytes.into(),
             reserve,
             table_directory,
@@ -77,15 +82,79 @@ impl Engine {
     }
 
     fn guarded<T>(&self, table: Option<&Table>, call: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
-        let table = table.ok_or_else(|| Error::Unavailable("it is closed".into()))?;
-        if self.faulty.load(Ordering::Relaxed) {
-            return Err(Error::Unavailable("sled failed, and waits to be rebuilt from the journal".into()));
+        if !self.health.is_sound() {
+            return Err(Error::Unavailable("sled failed, and is being rebuilt from the journal".into()));
         }
-        let result = catch_unwind(AssertUnwindSafe(|| call(table)));
-        result.unwrap_or_else(|_| Err(Error::Unavailable("sled panicked".into()))).inspect_err(|error| {
-            tracing::error!(%error, "sled failed; the next sweep or restart rebuilds it from the journal");
-            self.faulty.store(true, Ordering::Relaxed);
+        let table = table.ok_or_else(closed)?;
+        without_panic(|| call(table)).inspect_err(|error| {
+            tracing::error!(%error, "sled failed; rebuilding it from the journal");
+            self.health.set(Condition::Failed);
         })
+    }
+
+    /// Says what has gone wrong that has not mended by itself. It waits for no lock that is held across I/O.
+    pub fn failure(&self) -> Option<String> {
+        self.journal_failure.get().cloned().or_else(|| match self.health.condition() {
+            Condition::RebuildFailed(cause) => Some(format!("sled failed, and could not be rebuilt: {cause}")),
+            Condition::Sound | Condition::Failed => None,
+        })
+    }
+
+    /// Builds a new table in place of one that has failed, and leaves the outcome in `health`.
+    pub fn replace_failed_table(&self) {
+        let _maintenance = self.maintenance.lock();
+        // A compaction may have replaced it meanwhile.
+        if self.health.is_sound() {
+            return;
+        }
+        // The old one goes first, since a full disk may be why it failed.
+        let failed = self.table.write().take();
+        if let Some(Err(error)) = failed.map(Table::remove) {
+            tracing::warn!(%error, "the failed sled's folder stays until the next start");
+        }
+        match without_panic(|| self.table_from_log()) {
+            Ok(table) => {
+                let mut live = self.table.write();
+                *live = Some(table);
+                self.health.set(Condition::Sound);
+                tracing::info!("sled was rebuilt from the journal");
+            }
+            Err(_) if self.health.is_closing() => {}
+            Err(error) => {
+                tracing::error!(%error, "sled could not be rebuilt; it will be tried again");
+                self.health.set(Condition::RebuildFailed(error.to_string()));
+            }
+        }
+    }
+
+    /// No write is accepted without a table, so the log gains no record meanwhile, and writers are refused at once.
+    fn table_from_log(&self) -> Result<Table> {
+        let log = self.log.lock();
+        let extent = log.journal.extent()?;
+        let deferred = log.deferred();
+        drop(log);
+        let table = Table::create(&self.table_directory)?;
+        let filled = without_panic(|| {
+            table.replay(|visit| {
+                for path in &extent.paths {
+                    for payload in extent.frames(path)? {
+                        if self.health.is_closing() {
+                            return Err(closed());
+                        }
+                        visit(payload?)?;
+                    }
+                }
+                visit(deferred)
+            })
+        });
+        match filled {
+            Ok(()) => Ok(table),
+            Err(error) => {
+                // The first error is the one to report, and the next start clears the folder.
+                let _ = table.remove();
+                Err(error)
+            }
+        }
     }
 
     pub fn export(&self) -> Result<impl Iterator<Item = Result<(Bytes, Bytes)>> + Send + use<>> {
@@ -95,7 +164,10 @@ impl Engine {
 
     pub fn compact(&self, urgency: Compaction) -> Result<bool> {
         let _maintenance = self.maintenance.lock();
-        let rebuild = urgency == Compaction::Erase || self.faulty.load(Ordering::Relaxed);
+        if self.health.is_closing() {
+            return Err(closed());
+        }
+        let rebuild = urgency == Compaction::Erase;
         let files = self.log.lock().journal.files.clone();
         let checkpoint_bytes = files.checkpoint_bytes()?;
         if !rebuild && files.total_bytes()? - checkpoint_bytes < checkpoint_bytes.max(MIN_CHECKPOINT_BYTES) {
@@ -131,7 +203,7 @@ impl Engine {
     /// Builds a new table beside the live one. Writers wait only while it takes in the last segment.
     fn rebuild_table(&self) -> Result<()> {
         let mut spare = Some(Table::create(&self.table_directory)?);
-        let swapped = self.fill_and_swap(&mut spare);
+        let swapped = without_panic(|| self.fill_and_swap(&mut spare));
         spare.map_or(Ok(()), Table::remove).and(swapped)
     }
 
@@ -152,18 +224,29 @@ impl Engine {
         log.flush()?;
         replay(&log.journal.roll()?.paths()[replayed..])?;
         let mut live = self.table.write();
-        if live.is_some() {
-            std::mem::swap(&mut *live, spare);
-            self.faulty.store(false, Ordering::Relaxed);
-        }
+        std::mem::swap(&mut *live, spare);
+        self.health.set(Condition::Sound);
         Ok(())
     }
 
     pub fn close(&self) -> Result<()> {
         let _maintenance = self.maintenance.lock();
         let mut log = self.log.lock();
-        let Some(table) = self.table.write().take() else { return Ok(()) };
-        log.settle()?;
-        if self.faulty.load(Ordering::Relaxed) { Ok(()) } else { table.close(log.journal.fingerprint()) }
+        let table = self.table.write().take();
+        // Deferred writes reach the journal whatever has become of sled.
+        let settled = log.settle();
+        match table {
+            Some(table) if self.health.is_sound() => settled.and_then(|()| table.close(log.journal.fingerprint())),
+            Some(table) => settled.and(table.remove()),
+            None => settled,
+        }
     }
+}
+
+pub fn closed() -> Error {
+    Error::Unavailable("it is closed".into())
+}
+
+fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(Error::Unavailable("sled panicked".into())))
 }

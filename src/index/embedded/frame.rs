@@ -142,6 +142,11 @@ impl FrameFile {
         Ok(Some(payload.into()))
     }
 
+    /// The next payload, where there must be one.
+    pub fn expect_frame(&mut self) -> Result<Bytes> {
+        self.next_frame()?.ok_or_else(|| self.damage())
+    }
+
     /// The offset of the first frame header beyond the current offset.
     pub fn find_later_frame(&self) -> io::Result<Option<u64>> {
         let mut start = self.offset + 1;
@@ -197,7 +202,7 @@ pub fn sealed_frames(path: &Path) -> Result<impl Iterator<Item = Result<Bytes>> 
         if failed || sealed && file.offset == length {
             return None;
         }
-        let frame = file.next_frame().map_err(Error::from).and_then(|frame| frame.ok_or_else(|| file.damage()));
+        let frame = file.expect_frame();
         sealed = frame.as_ref().is_ok_and(Bytes::is_empty);
         failed = frame.is_err();
         Some(frame)

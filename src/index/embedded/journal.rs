@@ -3,11 +3,16 @@
 //! At most one frame is ever unsynced. So a bad frame with no frame after it is a write that a crash tore, and a
 //! bad frame anywhere else is damage.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 
 use super::{
+    extent::Extent,
     files::JournalFiles,
     frame::{FrameFile, sealed_frames},
 };
@@ -23,7 +28,8 @@ pub struct Journal {
     /// Whether an empty frame follows the last records. Damage to them then cannot pass for a torn write.
     sealed: bool,
     /// After a failed sync the kernel may have dropped the pages, so a later success would prove nothing.
-    failure: Option<String>,
+    /// It is shared so that a health check need not wait for the journal.
+    pub failure: Arc<OnceLock<String>>,
 }
 
 impl Journal {
@@ -43,7 +49,7 @@ impl Journal {
         tail.file.sync_all()?;
         disk::sync_directory(directory)?;
         files.remove_replaced()?;
-        Ok(Self { files, tail, sealed, failure: None })
+        Ok(Self { files, tail, sealed, failure: Arc::default() })
     }
 
     /// Appends one frame and syncs it.
@@ -81,16 +87,19 @@ impl Journal {
         self.tail.fingerprint()
     }
 
+    /// All that has been synced so far.
+    pub fn extent(&self) -> Result<Extent> {
+        self.check_working()?;
+        Ok(Extent { paths: self.files.paths(), end: self.tail.offset })
+    }
+
     pub fn check_working(&self) -> Result<()> {
-        match &self.failure {
-            Some(cause) => Err(Error::Unavailable(format!("the journal failed ({cause}); check the disk and restart"))),
-            None => Ok(()),
-        }
+        self.failure.get().map_or(Ok(()), |failure| Err(Error::Unavailable(failure.clone())))
     }
 
     fn fail(&mut self, error: &io::Error) -> Error {
         tracing::error!(%error, "the journal could not be synced; writes are refused until a restart");
-        self.failure = Some(error.to_string());
+        self.failure.get_or_init(|| format!("the journal failed ({error}); check the disk and restart"));
         Error::Unknown(error.to_string())
     }
 }

@@ -1,20 +1,26 @@
 //! The embedded index. A journal is the truth, and sled answers the reads.
 
+mod check;
 mod checkpoint;
 mod engine;
+mod extent;
 mod files;
 mod frame;
+mod health;
 mod journal;
+mod rebuilder;
 mod repair;
 mod reserve;
 mod runs;
 mod table;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::{
     path::Path,
     sync::{Arc, atomic::Ordering, mpsc},
-    thread::JoinHandle,
+    thread::{self, JoinHandle},
 };
 
 use async_trait::async_trait;
@@ -24,12 +30,15 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 
 pub use self::repair::JournalRepair;
-use self::{engine::Engine, writer::Request};
+use self::{
+    engine::{Engine, closed},
+    writer::Request,
+};
 use super::{
     Compaction, Direction, Durability, EXPORT_PAGE_BYTES, EXPORT_PAGE_ROWS, Error, Index, Key, KeyRange, Op, Outcome,
     Result, Row, Value,
 };
-use crate::disk::blocking;
+use crate::{disk::blocking, throttle::Throttle};
 
 const QUEUED_WRITES: usize = 1024;
 /// A compaction needs its sorted runs, a checkpoint, and a second sled, which takes about 3.5 times its rows.
@@ -39,7 +48,31 @@ pub struct EmbeddedIndex {
     engine: Arc<Engine>,
     queue_places: Arc<Semaphore>,
     /// `None` once closed.
-    writer: Mutex<Option<(mpsc::Sender<Request>, JoinHandle<()>)>>,
+    threads: Mutex<Option<Threads>>,
+}
+
+struct Threads {
+    requests: mpsc::Sender<Request>,
+    writer: JoinHandle<()>,
+    rebuilder: JoinHandle<()>,
+}
+
+impl Threads {
+    fn start(engine: &Arc<Engine>) -> Result<Self> {
+        let (requests, received) = mpsc::channel();
+        let shared = engine.clone();
+        let writer = thread::Builder::new().name("journal".into()).spawn(move || writer::run(&shared, &received))?;
+        let shared = engine.clone();
+        let rebuilder = thread::Builder::new().name("sled-rebuilder".into()).spawn(move || rebuilder::run(&shared))?;
+        Ok(Self { requests, writer, rebuilder })
+    }
+
+    /// Waits for the queued writes.
+    fn stop(self) -> Result<()> {
+        drop(self.requests);
+        let stopped = self.writer.join().and(self.rebuilder.join());
+        stopped.map_err(|_| Error::Unknown("a thread of the index panicked".into()))
+    }
 }
 
 impl EmbeddedIndex {
@@ -47,17 +80,21 @@ impl EmbeddedIndex {
     pub async fn open(data_directory: &Path) -> Result<Self> {
         let data_directory = data_directory.to_owned();
         let engine = Arc::new(blocking(move || Engine::open(&data_directory)).await?);
-        let (sender, requests) = mpsc::channel();
-        let shared = engine.clone();
-        let thread =
-            std::thread::Builder::new().name("journal".into()).spawn(move || writer::run(&shared, &requests))?;
+        let threads = Mutex::new(Some(Threads::start(&engine)?));
         let queue_places = Arc::new(Semaphore::new(QUEUED_WRITES));
-        Ok(Self { engine, queue_places, writer: Mutex::new(Some((sender, thread))) })
+        Ok(Self { engine, queue_places, threads })
     }
 
     async fn with_engine<T: Send + 'static>(&self, call: impl FnOnce(&Engine) -> T + Send + 'static) -> T {
         let engine = self.engine.clone();
         blocking(move || call(&engine)).await
+    }
+}
+
+/// The rebuilder would otherwise keep the engine, and sled's files, open.
+impl Drop for EmbeddedIndex {
+    fn drop(&mut self) {
+        self.engine.health.begin_closing();
     }
 }
 
@@ -72,11 +109,10 @@ impl Index for EmbeddedIndex {
     }
 
     async fn write(&self, ops: Vec<Op>, durability: Durability) -> Result<Outcome> {
-        let closed = || Error::Unavailable("it is closed".into());
         let place = self.queue_places.clone().acquire_owned().await.map_err(|_| closed())?;
         let (reply, outcome) = oneshot::channel();
         let request = Request { ops, durability, reply, _queue_place: place };
-        self.writer.lock().as_ref().and_then(|(sender, _)| sender.send(request).ok()).ok_or_else(closed)?;
+        self.threads.lock().as_ref().and_then(|threads| threads.requests.send(request).ok()).ok_or_else(closed)?;
         outcome.await.map_err(|_| Error::Unknown("the journal's thread stopped".into()))?
     }
 
@@ -95,16 +131,27 @@ impl Index for EmbeddedIndex {
         self.with_engine(move |engine| engine.compact(urgency)).await
     }
 
+    async fn check(&self, throttle: &Throttle) -> Result<()> {
+        check::run(&self.engine, throttle).await
+    }
+
+    fn failure(&self) -> Option<String> {
+        let has_died = |threads: &Threads| threads.writer.is_finished() || threads.rebuilder.is_finished();
+        if self.threads.lock().as_ref().is_some_and(has_died) {
+            return Some("a thread of the index has died; restart".into());
+        }
+        self.engine.failure()
+    }
+
     fn reserve_bytes(&self) -> u64 {
         self.engine.journal_bytes.load(Ordering::Relaxed) * RESERVE_PER_JOURNAL_BYTE
     }
 
     async fn close(&self) -> Result<()> {
-        let thread = self.writer.lock().take().map(|(_, thread)| thread);
+        let threads = self.threads.lock().take();
+        self.engine.health.begin_closing();
         self.with_engine(move |engine| {
-            thread
-                .map_or(Ok(()), JoinHandle::join)
-                .map_err(|_| Error::Unknown("the journal's thread panicked".into()))?;
+            threads.map_or(Ok(()), Threads::stop)?;
             engine.close()
         })
         .await

@@ -7,6 +7,8 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
+    sync::mpsc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -21,6 +23,7 @@ use crate::{
 
 const CACHE_BYTES: u64 = 32 << 20;
 const REPLAY_BYTES: usize = 16 << 20;
+const DROP_PATIENCE: Duration = Duration::from_secs(5);
 const MARKER: &str = "clean-stop.json";
 
 #[derive(Serialize, Deserialize)]
@@ -38,7 +41,8 @@ pub struct Table {
 impl Table {
     pub fn create(directory: &Path) -> Result<Self> {
         disk::create_directory(directory)?;
-        Self::open(directory.join(RandomId::generate().to_string()))
+        let folder = directory.join(RandomId::generate().to_string());
+        Self::open(folder.clone()).inspect_err(|_| drop(fs::remove_dir_all(folder)))
     }
 
     /// Opens what the last clean stop left, if that is sound. Otherwise empties the directory.
@@ -105,9 +109,13 @@ impl Table {
         Ok(fs::write(folder.with_file_name(MARKER), serde_json::to_vec(&marker).map_err(io::Error::from)?)?)
     }
 
+    /// Dropping a sled that has failed can panic or never return, so another thread does it.
     pub fn remove(self) -> Result<()> {
-        drop(self.db);
-        disk::if_present(fs::remove_dir_all(&self.folder))?;
+        let Self { db, folder } = self;
+        let (dropping, dropped) = mpsc::channel::<()>();
+        std::thread::Builder::new().name("sled-drop".into()).spawn(move || drop((db, dropping)))?;
+        let _ = dropped.recv_timeout(DROP_PATIENCE);
+        disk::if_present(fs::remove_dir_all(folder))?;
         Ok(())
     }
 }

@@ -81,6 +81,11 @@ impl Log {
         Ok(())
     }
 
+    /// The records that readers have seen and the journal does not have yet.
+    pub fn deferred(&self) -> Bytes {
+        Bytes::copy_from_slice(&self.deferred)
+    }
+
     pub fn flush(&mut self) -> Result<()> {
         if !self.deferred.is_empty() {
             self.journal.append(&self.deferred)?;

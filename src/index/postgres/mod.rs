@@ -14,6 +14,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio_postgres::error::SqlState;
 
 use super::{Compaction, Direction, Durability, Error, Index, Key, KeyRange, Op, Outcome, Result, Row, Value};
+use crate::throttle::Throttle;
 
 const MULTI_GET: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key = ANY($1)";
 const SCAN: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3";
@@ -86,6 +87,16 @@ impl Index for PostgresIndex {
     /// That is autovacuum's work.
     async fn compact(&self, _: Compaction) -> Result<bool> {
         Ok(false)
+    }
+
+    /// The files are PostgreSQL's own to check.
+    async fn check(&self, _: &Throttle) -> Result<()> {
+        Ok(())
+    }
+
+    /// The pool reconnects by itself.
+    fn failure(&self) -> Option<String> {
+        None
     }
 
     fn reserve_bytes(&self) -> u64 {

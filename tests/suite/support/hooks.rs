@@ -114,6 +114,14 @@ impl Index for Hooked<dyn Index> {
         self.1.compact(urgency).await
     }
 
+    async fn check(&self, throttle: &Throttle) -> index::Result<()> {
+        self.1.check(throttle).await
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.1.failure()
+    }
+
     fn reserve_bytes(&self) -> u64 {
         self.1.reserve_bytes()
     }
