@@ -52,6 +52,18 @@ pub fn status(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<Refused>().map(|refused| refused.status)
 }
 
+/// Whether the same request may well succeed in a moment.
+fn can_pass(error: &anyhow::Error) -> bool {
+    error.is::<reqwest::Error>() || matches!(status(error), Some(408 | 412 | 429 | 502..=504))
+}
+
+/// Whether the command would fail the same way until someone changes something: a refusal, or a local fault.
+pub fn is_final(error: &anyhow::Error) -> bool {
+    let is_server_fault =
+        |refused: &Refused| refused.status >= 500 && refused.status != 507 && refused.code != "damaged";
+    !can_pass(error) && !error.downcast_ref().is_some_and(is_server_fault)
+}
+
 impl Server {
     pub fn client(&self) -> anyhow::Result<Client> {
         crate::tls::install();
@@ -99,9 +111,6 @@ impl Client {
 
     /// Repeats `attempt` while it fails for a reason that can pass. It must be safe to repeat.
     pub async fn retrying<T>(&self, mut attempt: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let can_pass = |error: &anyhow::Error| {
-            error.is::<reqwest::Error>() || matches!(status(error), Some(408 | 412 | 429 | 502..=504))
-        };
         for failures in 0..self.retries {
             match attempt().await {
                 Err(error) if can_pass(&error) => {

@@ -19,6 +19,7 @@ mod model;
 mod multipart;
 mod parsers;
 mod postgres;
+mod push;
 mod races;
 mod recovery;
 mod retention;

@@ -37,6 +37,11 @@ pub fn decode(name: &OsStr, charset: Charset) -> anyhow::Result<String> {
     charset.decode(name.as_encoded_bytes()).map_err(|_| anyhow!("the name {name:?} is not {charset} text; {advice}"))
 }
 
+/// Finds a file among some that are in name order.
+pub fn find<'a>(files: &'a [LocalFile], name: &FileName) -> Option<&'a LocalFile> {
+    files.binary_search_by(|file| file.name.cmp(name)).ok().map(|position| &files[position])
+}
+
 impl Listing {
     pub fn of(paths: &[PathBuf], charset: Charset) -> anyhow::Result<Self> {
         let mut listing = Self::default();
@@ -51,7 +56,9 @@ impl Listing {
                 let entry = entry?;
                 let name = decode(entry.path().strip_prefix(root)?.as_os_str(), charset)?;
                 if entry.file_type().is_file() && !is_litter(&name) && !name.ends_with(PARTIAL_SUFFIX) {
-                    listing.add(&name, entry.path(), &fs::metadata(entry.path())?)?;
+                    let metadata =
+                        fs::metadata(entry.path()).with_context(|| format!("cannot read {:?}", entry.path()))?;
+                    listing.add(&name, entry.path(), &metadata)?;
                 } else if !entry.file_type().is_dir() {
                     listing.skipped.push(name);
                 }
