@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
 };
 
@@ -34,7 +34,49 @@ pub struct Target {
     name: FileName,
 }
 
-pub fn hash_file(path: &Path) -> io::Result<Digest> {
+/// The hidden file that a target's bytes gather in. Its errors name the target.
+pub struct Partial {
+    file: File,
+    path: PathBuf,
+    target: PathBuf,
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {path:?}")
+}
+
+impl Partial {
+    /// Hashes what an earlier try left, after which writes go on from its end.
+    pub fn hash_so_far(&mut self, hasher: &mut blake3::Hasher) -> anyhow::Result<()> {
+        hasher.update_reader(&self.file).map(drop).with_context(|| format!("cannot read {:?}", self.path))
+    }
+
+    pub fn clear(&mut self) -> anyhow::Result<()> {
+        self.file.set_len(0).and_then(|()| self.file.rewind()).with_context(|| cannot_write(&self.target))
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
+        self.file.write_all(bytes).with_context(|| cannot_write(&self.target))
+    }
+
+    /// Gives the file its name.
+    pub fn finish(self, modified_at: Time, overwrite: bool) -> anyhow::Result<()> {
+        let place = || {
+            self.file.set_modified(modified_at.into())?;
+            let path = tempfile::TempPath::try_from_path(&self.path)?;
+            let placed = if overwrite { path.persist(&self.target) } else { path.persist_noclobber(&self.target) };
+            placed.map_err(|error| error.error)
+        };
+        place().with_context(|| cannot_write(&self.target))
+    }
+
+    /// Removes the file after a failure, which is the one to report.
+    pub fn discard(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+fn hash_file(path: &Path) -> io::Result<Digest> {
     Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into())
 }
 
@@ -55,7 +97,7 @@ impl Target {
     }
 
     /// Opens the file that these bytes gather in, with whatever an earlier try left there.
-    pub fn open_partial(&self, blake3: Digest) -> anyhow::Result<(File, PathBuf)> {
+    pub fn open_partial(&self, blake3: Digest) -> anyhow::Result<Partial> {
         let mut folder = self.root.clone();
         fs::create_dir_all(&folder).with_context(|| format!("cannot make the folder {folder:?}"))?;
         for inside in self.name.folders() {
@@ -74,17 +116,8 @@ impl Target {
         let tag = Digest::of(&[self.name.as_str().as_bytes(), &blake3.0].concat()).to_string();
         let path = folder.join(format!(".{}{PARTIAL_SUFFIX}", &tag[..24]));
         let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::CREATE | rustix::fs::OFlags::NOFOLLOW;
-        let file =
-            rustix::fs::open(&path, flags, 0o666.into()).with_context(|| format!("cannot write in {folder:?}"))?;
-        Ok((file.into(), path))
-    }
-
-    /// Gives a finished partial file its name.
-    pub fn finish(&self, (file, partial): (File, PathBuf), modified_at: Time, overwrite: bool) -> anyhow::Result<()> {
-        file.set_modified(modified_at.into())?;
-        let partial = tempfile::TempPath::try_from_path(partial)?;
-        let placed = if overwrite { partial.persist(&self.path) } else { partial.persist_noclobber(&self.path) };
-        placed.map_err(|error| error.error).with_context(|| format!("cannot write {:?}", self.path))
+        let file = rustix::fs::open(&path, flags, 0o666.into()).with_context(|| cannot_write(&self.path))?;
+        Ok(Partial { file: file.into(), path, target: self.path.clone() })
     }
 
     /// Copies a blob out of its pack, against its BLAKE3. A different file that is already there stays.
@@ -103,13 +136,13 @@ impl Target {
                 Existing::Different => bail!("{:?} is already there, and differs", self.path),
                 Existing::Nothing => {}
             }
-            let (mut file, partial) = self.open_partial(blob.blake3)?;
+            let mut partial = self.open_partial(blob.blake3)?;
             let mut hasher = blake3::Hasher::new();
             let mut copy = || {
-                file.set_len(0)?;
+                partial.clear()?;
                 while let Some(piece) = runtime.block_on(pieces.try_next())? {
                     hasher.update(&piece);
-                    file.write_all(&piece)?;
+                    partial.write(&piece)?;
                 }
                 ensure!(
                     Digest::from(hasher.finalize()) == blob.blake3,
@@ -117,10 +150,8 @@ impl Target {
                 );
                 Ok(())
             };
-            copy()
-                .inspect_err(|_| drop(fs::remove_file(&partial)))
-                .with_context(|| format!("cannot write {:?}", self.path))?;
-            self.finish((file, partial), modified_at, false)
+            copy().inspect_err(|_| partial.discard()).with_context(|| cannot_write(&self.path))?;
+            partial.finish(modified_at, false)
         })
         .await
     }

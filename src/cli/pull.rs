@@ -1,9 +1,6 @@
 //! `batchvault pull`. Small files come many to a request, and a large one resumes where it broke off.
 
-use std::{
-    io::{Seek, Write},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::ensure;
 use bytes::{Buf, Bytes};
@@ -159,10 +156,9 @@ impl Download<'_> {
                 let start = entries.next().transpose()?.map_or(0, |entry| entry.raw_file_position() as usize);
                 let content = archive.get(start..start + file.size as usize).unwrap_or_default();
                 check(file, Digest::of(content))?;
-                let target = Target::new(&folder, &file.name);
-                let mut partial = target.open_partial(file.blake3)?;
-                partial.0.write_all(content)?;
-                target.finish(partial, file.modified_at, overwrite)?;
+                let mut partial = Target::new(&folder, &file.name).open_partial(file.blake3)?;
+                partial.write(content).inspect_err(|_| partial.discard())?;
+                partial.finish(file.modified_at, overwrite)?;
                 progress.inc(file.size);
             }
             Ok(())
@@ -173,8 +169,8 @@ impl Download<'_> {
     async fn fetch_large(&self, file: &RemoteFile) -> anyhow::Result<()> {
         let target = Target::new(&self.folder, &file.name);
         let mut hasher = blake3::Hasher::new();
-        let (mut partial, path) = target.open_partial(file.blake3)?;
-        block_in_place(|| hasher.update_reader(&partial))?;
+        let mut partial = target.open_partial(file.blake3)?;
+        block_in_place(|| partial.hash_so_far(&mut hasher))?;
         self.progress.inc(hasher.count());
         let received = async {
             if hasher.count() < file.size {
@@ -184,11 +180,11 @@ impl Download<'_> {
                 let mut response = self.client.send(request).await?;
                 if response.status() != StatusCode::PARTIAL_CONTENT {
                     self.progress.dec(hasher.count());
-                    partial.rewind()?;
+                    partial.clear()?;
                     hasher.reset();
                 }
                 while let Some(chunk) = response.chunk().await? {
-                    block_in_place(|| partial.write_all(&chunk))?;
+                    block_in_place(|| partial.write(&chunk))?;
                     hasher.update(&chunk);
                     self.progress.inc(chunk.len() as u64);
                 }
@@ -196,7 +192,7 @@ impl Download<'_> {
             anyhow::Ok(())
         };
         received.await.inspect_err(|_| self.progress.dec(hasher.count()))?;
-        check(file, hasher.finalize().into()).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
-        target.finish((partial, path), file.modified_at, self.overwrite)
+        check(file, hasher.finalize().into()).inspect_err(|_| partial.discard())?;
+        partial.finish(file.modified_at, self.overwrite)
     }
 }

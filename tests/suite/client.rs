@@ -140,3 +140,23 @@ fn ls_lists_each_level_and_exit_codes_tell_failures_apart() {
     cli(&folder, "ls").against(&reader).exits(4);
     assert!(run("completions bash").contains("--each-dir"));
 }
+
+#[test]
+fn a_local_write_that_fails_names_its_path() {
+    let server = Server::on(embedded);
+    let folder = temp_dir();
+    server.store("a", [("small", noise(0, 100_000)), ("large", noise(1, 9 << 20))]);
+    cli(&folder, "snapshot create s").against(&server).succeeds();
+    let store = server.backend.data_dir.display();
+    for (command, path) in [
+        ("pull claims/a out --name small".into(), "out/small"),
+        ("pull claims/a out --name large".into(), "out/large"),
+        (format!("scan {store}/snapshots/s --extract scanned"), "scanned/claims/a/small"),
+        (format!("salvage --data-dir {store} salvaged"), "salvaged/claims/a/small"),
+    ] {
+        // A limit on the size of files fails a write as a full disk does, and needs no root.
+        let script = format!("trap '' XFSZ; ulimit -f 10; \"$BATCHVAULT\" {command}");
+        let (_, errors) = shell(&folder, &script).against(&server).exits(1);
+        assert!(errors.contains(&format!("cannot write {path:?}: File too large")), "{errors}");
+    }
+}
