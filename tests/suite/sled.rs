@@ -41,3 +41,19 @@ fn a_server_whose_sled_is_damaged_rebuilds_it_and_loses_nothing() {
     server.store("new", [("f", "x")]);
     assert!(server.stop().contains("sled was rebuilt"));
 }
+
+#[test]
+fn a_clean_stop_lets_sled_be_reused_only_if_it_was_sound() {
+    let folder = temp_dir();
+    let server = Process::serve(&folder, "");
+    server.store("a", [("f", "x")]);
+    server.stop();
+
+    let server = Process::serve(&folder, "");
+    truncate_sled(folder.path());
+    assert!(!server.stop().contains("rebuilding the index"));
+
+    let server = Process::serve(&folder, "");
+    assert_eq!(server.contents("a"), Some(files([("f", "x")])));
+    assert!(server.stop().contains("rebuilding the index"));
+}

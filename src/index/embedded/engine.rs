@@ -1,7 +1,6 @@
 //! The journal and sled together, with blocking calls. Locks are taken in the order of the fields.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::{
         Arc, OnceLock,
@@ -19,7 +18,7 @@ use super::{
     health::{Condition, Health},
     journal::{Journal, read_through},
     reserve::Reserve,
-    table::Table,
+    table::{Table, without_panic},
     writer::Log,
 };
 use crate::index::{Compaction, Error, Result};
@@ -245,8 +244,4 @@ impl Engine {
 
 pub fn closed() -> Error {
     Error::Unavailable("it is closed".into())
-}
-
-fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(Error::Unavailable("sled panicked".into())))
 }

@@ -12,6 +12,7 @@ mod rebuilder;
 mod repair;
 mod reserve;
 mod runs;
+mod summed;
 mod table;
 #[cfg(test)]
 mod tests;

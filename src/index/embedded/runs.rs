@@ -9,7 +9,10 @@ use bytes::Bytes;
 use itertools::{EitherOrBoth, Itertools};
 use sled::{IVec, Tree};
 
-use super::frame::{encode_record, next_record};
+use super::{
+    frame::{encode_record, next_record},
+    summed::SummedTree,
+};
 use crate::index::{Direction, Key, KeyRange, Result, Row, Value};
 
 /// sled reads up to 16 entries to find one, and its cache overshoots by thousands of such pages. So longer runs would
@@ -107,7 +110,7 @@ pub fn all(tree: &Tree) -> impl Iterator<Item = Result<Row>> + use<> {
 }
 
 /// Applies journal records, of which the last for each key counts. The caller keeps readers out meanwhile.
-pub fn apply(tree: &Tree, mut payload: &[u8]) -> Result<()> {
+pub fn apply(tree: &SummedTree, mut payload: &[u8]) -> Result<()> {
     let mut changes: Vec<Change> = std::iter::from_fn(|| next_record(&mut payload)).collect();
     changes.reverse();
     changes.sort_by_key(|(key, _)| *key);
@@ -115,7 +118,7 @@ pub fn apply(tree: &Tree, mut payload: &[u8]) -> Result<()> {
     let mut rest = changes.as_slice();
     while !rest.is_empty() {
         let (before, inside);
-        let Some(run) = Run::at_or_after(tree, rest[0].0)? else { return store(tree, &written(rest)) };
+        let Some(run) = Run::at_or_after(&tree.tree, rest[0].0)? else { return store(tree, &written(rest)) };
         let first_key = run.entries().next().map(|(key, _)| key).unwrap_or_default();
         (before, rest) = rest.split_at(rest.partition_point(|(key, _)| **key < *first_key));
         (inside, rest) = rest.split_at(rest.partition_point(|(key, _)| **key <= *run.last_key));
@@ -130,7 +133,7 @@ fn written<'a>(changes: &[Change<'a>]) -> Vec<(&'a [u8], &'a [u8])> {
 }
 
 /// The changed stretch becomes a run of its own, so a busy row stops dragging its neighbours along.
-fn rewrite(tree: &Tree, run: &Run, changes: &[Change]) -> Result<()> {
+fn rewrite(tree: &SummedTree, run: &Run, changes: &[Change]) -> Result<()> {
     let Some((lowest, _)) = changes.first() else { return Ok(()) };
     let (highest, _) = &changes[changes.len() - 1];
     let entries: Vec<(Key, &[u8])> = run.entries().collect();
@@ -150,7 +153,7 @@ fn rewrite(tree: &Tree, run: &Run, changes: &[Change]) -> Result<()> {
 }
 
 /// Stores sorted rows that no other run lies between.
-fn store(tree: &Tree, mut rows: &[(&[u8], &[u8])]) -> Result<()> {
+fn store(tree: &SummedTree, mut rows: &[(&[u8], &[u8])]) -> Result<()> {
     while let Some((first_key, _)) = rows.first() {
         let mut bytes = 0;
         let fitting = rows.iter().take_while(|(key, value)| {
@@ -179,7 +182,9 @@ mod tests {
     fn runs_answer_as_a_sorted_map_does() {
         for seed in 0..8 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let tree = sled::Config::new().temporary(true).open().unwrap();
+            let db = sled::Config::new().temporary(true).open().unwrap();
+            let tree = Tree::clone(&db);
+            let summed = SummedTree::new(tree.clone()).unwrap();
             let key =
                 |random: &mut fastrand::Rng| (0..random.usize(1..6)).map(|_| random.u8(..4) * 85).collect::<Key>();
             let mut model = BTreeMap::<Key, Value>::new();
@@ -195,7 +200,8 @@ mod tests {
                     model.remove(&key);
                     model.extend(value.map(|value| (key, value)));
                 }
-                apply(&tree, &payload).unwrap();
+                apply(&summed, &payload).unwrap();
+                assert_eq!(summed.checksum(), SummedTree::new(tree.clone()).unwrap().checksum());
                 assert_eq!(all(&tree).map(Result::unwrap).collect_vec(), model.clone().into_iter().collect_vec());
 
                 let mut keys: Vec<Key> = (0..200).map(|_| key(&mut random)).collect();

@@ -1,11 +1,13 @@
 //! sled, as a disposable copy of the journal that answers reads.
 //!
 //! sled's flush does not survive a power cut and damage can panic it, so its folder is reused only when a marker
-//! shows that it is, byte for byte, what a clean stop left at the journal's present position.
+//! shows that it is, byte for byte, what a clean stop left at the journal's present position. It may have
+//! been damaged before that stop, so its entries must also add up to the checksum of those that were written.
 
 use std::{
     fs::{self, File},
     io,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::mpsc,
     time::Duration,
@@ -14,7 +16,7 @@ use std::{
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::runs;
+use super::{runs, summed::SummedTree};
 use crate::{
     disk,
     index::{Direction, Error, KeyRange, Result, Row, Value},
@@ -31,9 +33,12 @@ struct Marker {
     folder: String,
     journal: Digest,
     content: Digest,
+    /// Older versions kept no checksum of the entries.
+    entries: Option<u64>,
 }
 
 pub struct Table {
+    entries: SummedTree,
     db: sled::Db,
     folder: PathBuf,
 }
@@ -51,7 +56,12 @@ impl Table {
             fs::read(directory.join(MARKER)).ok().and_then(|json| serde_json::from_slice::<Marker>(&json).ok());
         let table = marker.filter(|marker| marker.journal == journal).and_then(|marker| {
             let folder = directory.join(marker.folder.parse::<RandomId>().ok()?.to_string());
-            (hash_folder(&folder).ok()? == marker.content).then(|| Self::open(folder).ok())?
+            let table = (hash_folder(&folder).ok()? == marker.content).then(|| Self::open(folder).ok())??;
+            if marker.entries.is_some_and(|checksum| checksum != table.entries.checksum()) {
+                let _ = table.remove();
+                return None;
+            }
+            Some(table)
         });
         for entry in disk::if_present(fs::read_dir(directory))?.into_iter().flatten() {
             let path = entry?.path();
@@ -63,7 +73,11 @@ impl Table {
     }
 
     fn open(folder: PathBuf) -> Result<Self> {
-        Ok(Self { db: sled::Config::new().path(&folder).cache_capacity(CACHE_BYTES).open()?, folder })
+        let db = without_panic(|| Ok(sled::Config::new().path(&folder).cache_capacity(CACHE_BYTES).open()?))?;
+        match without_panic(|| SummedTree::new(sled::Tree::clone(&db))) {
+            Ok(entries) => Ok(Self { entries, db, folder }),
+            Err(error) => drop_aside(db).and(Err(error)),
+        }
     }
 
     pub fn multi_get(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Value>>> {
@@ -79,7 +93,7 @@ impl Table {
     }
 
     pub fn apply(&self, payload: &[u8]) -> Result<()> {
-        runs::apply(&self.db, payload)
+        runs::apply(&self.entries, payload)
     }
 
     /// Applies the payloads that `read` visits, many at a time, so that overwritten rows never reach sled.
@@ -101,23 +115,33 @@ impl Table {
 
     /// Closes sled, and marks its folder as matching this state of the journal.
     pub fn close(self, journal: Digest) -> Result<()> {
-        let Self { db, folder } = self;
+        let Self { entries, db, folder } = self;
+        let checksum = entries.checksum();
         db.flush()?;
-        drop(db);
+        drop((entries, db));
         let name = folder.file_name().unwrap_or_default().to_string_lossy().into();
-        let marker = Marker { folder: name, journal, content: hash_folder(&folder)? };
+        let marker = Marker { folder: name, journal, content: hash_folder(&folder)?, entries: Some(checksum) };
         Ok(fs::write(folder.with_file_name(MARKER), serde_json::to_vec(&marker).map_err(io::Error::from)?)?)
     }
 
-    /// Dropping a sled that has failed can panic or never return, so another thread does it.
     pub fn remove(self) -> Result<()> {
-        let Self { db, folder } = self;
-        let (dropping, dropped) = mpsc::channel::<()>();
-        std::thread::Builder::new().name("sled-drop".into()).spawn(move || drop((db, dropping)))?;
-        let _ = dropped.recv_timeout(DROP_PATIENCE);
+        let Self { entries, db, folder } = self;
+        drop_aside((entries, db))?;
         disk::if_present(fs::remove_dir_all(folder))?;
         Ok(())
     }
+}
+
+pub fn without_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(Error::Unavailable("sled panicked".into())))
+}
+
+/// Dropping a sled that has failed can panic or never return, so another thread does it.
+fn drop_aside(sled: impl Send + 'static) -> Result<()> {
+    let (dropping, dropped) = mpsc::channel::<()>();
+    std::thread::Builder::new().name("sled-drop".into()).spawn(move || drop((sled, dropping)))?;
+    let _ = dropped.recv_timeout(DROP_PATIENCE);
+    Ok(())
 }
 
 fn hash_folder(folder: &Path) -> io::Result<Digest> {
