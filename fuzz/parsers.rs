@@ -9,35 +9,39 @@ mod properties;
 use std::{io::Cursor, sync::LazyLock};
 
 use batchvault::{
-    backend::{Backend, Opened},
+    blobs::Staging,
     intake::Received,
     media,
-    model::Charset,
+    memory::{self, Memory},
+    model::{Charset, limits},
+    packs::Spool,
 };
 use futures_util::{StreamExt, stream};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-static STORE: LazyLock<(Runtime, Opened, TempDir)> = LazyLock::new(|| {
-    let (runtime, folder) = (Runtime::new().unwrap(), TempDir::new().unwrap());
-    let backend =
-        Backend { data_dir: folder.path().into(), index: None, index_connections: 1.try_into().unwrap(), packs: None };
-    let store = runtime.block_on(backend.open(Default::default())).unwrap();
-    (runtime, store, folder)
+static SCRATCH: LazyLock<(Runtime, Spool, Memory, TempDir)> = LazyLock::new(|| {
+    let folder = TempDir::new().unwrap();
+    let spool = Spool::open(folder.path(), || 0).unwrap();
+    (Runtime::new().unwrap(), spool, Memory::new(memory::DEFAULT_BYTES), folder)
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((choice, bytes)) = input.split_first() else { return };
-    let (runtime, Opened { vault, .. }, _) = &*STORE;
+    let (runtime, spool, memory, _) = &*SCRATCH;
+    let staging = Staging::new(spool, memory, limits::DEFAULT_UPLOAD_BYTES, None);
     let chunks: Vec<_> =
         bytes.chunks(1 + usize::from(*choice)).map(|chunk| Ok(bytes::Bytes::copy_from_slice(chunk))).collect();
     let body = stream::iter(chunks).boxed();
     match choice % 4 {
         0 => properties::text(bytes),
-        1 => {
-            drop(runtime.block_on(Received::multipart(vault, "multipart/form-data; boundary=B", Charset::UTF_8, body)))
-        }
-        2 => drop(runtime.block_on(Received::archive(vault, Charset::UTF_8, body))),
+        1 => drop(runtime.block_on(Received::multipart(
+            staging,
+            "multipart/form-data; boundary=B",
+            Charset::UTF_8,
+            body,
+        ))),
+        2 => drop(runtime.block_on(Received::archive(staging, Charset::UTF_8, body))),
         _ => {
             let content_type = media::content_type(&bytes[..bytes.len().min(media::SNIFF_BYTES)]);
             media::probe(content_type, Cursor::new(bytes));

@@ -19,7 +19,8 @@ impl Throttle {
 
     pub async fn pass(&self, bytes: u64) {
         let Some((rate, busy_until)) = self.0.as_deref() else { return };
-        let (now, cost) = (Instant::now(), Duration::from_secs_f64((bytes as f64 / rate.get() as f64).min(1e9)));
+        let now = Instant::now();
+        let cost = Duration::from_secs_f64((bytes as f64 / rate.get() as f64).min(1e9));
         let until = {
             let mut busy_until = busy_until.lock();
             *busy_until = now.max(*busy_until) + cost;

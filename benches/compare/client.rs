@@ -58,7 +58,9 @@ impl Connection {
             let sent = self.socket.get_ref().write_vectored(unsent).unwrap();
             IoSlice::advance_slices(&mut unsent, sent);
         }
-        let (status, mut length, mut is_chunked) = (self.line(), 0, false);
+        let status = self.line();
+        let mut length = 0;
+        let mut is_chunked = false;
         assert!(
             status.starts_with("http/1.1 2"),
             "{request}: {status}\n{}",

@@ -73,7 +73,8 @@ impl Server {
             paths = paths.join("\", \"")
         );
         script.write_all(lua.as_bytes()).unwrap();
-        let (mut wrk, cpu_before) = (Command::new("wrk"), self.cpu_seconds());
+        let mut wrk = Command::new("wrk");
+        let cpu_before = self.cpu_seconds();
         wrk.args(["-t1", "-c16", "--timeout=30s", &format!("-d{}s", ROUND.as_secs()), "-s"]).arg(script.path());
         let printed = output(wrk.arg(format!("http://{}", self.address)));
         let numbers: Vec<f64> =
@@ -107,9 +108,12 @@ impl Server {
         goes_on: impl Fn(usize) -> bool + Sync,
         request: impl Fn(&mut Connection, usize) -> u64 + Sync,
     ) -> Measured {
-        let (numbers, cpu_before, started) = (AtomicUsize::new(0), self.cpu_seconds(), Instant::now());
+        let numbers = AtomicUsize::new(0);
+        let cpu_before = self.cpu_seconds();
+        let started = Instant::now();
         let run = || {
-            let (mut connection, mut timings) = (self.connect(), Vec::new());
+            let mut connection = self.connect();
+            let mut timings = Vec::new();
             while let Some(number) = Some(numbers.fetch_add(1, Ordering::Relaxed)).filter(|number| goes_on(*number)) {
                 let started = Instant::now();
                 let bytes = request(&mut connection, number);
@@ -121,7 +125,8 @@ impl Server {
             let threads: Vec<_> = (0..connections).map(|_| scope.spawn(run)).collect();
             threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
         });
-        let (seconds, count) = (started.elapsed().as_secs_f64(), timings.len());
+        let seconds = started.elapsed().as_secs_f64();
+        let count = timings.len();
         timings.sort_unstable();
         let [p50_millis, p99_millis] = [50, 99].map(|percent| timings[count * percent / 100].0.as_secs_f64() * 1e3);
         let cpu_seconds_per_gb =

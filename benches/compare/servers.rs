@@ -62,8 +62,10 @@ pub fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
 
 impl Server {
     fn start(is_ours: bool, prepare: impl FnOnce(&Path, u16) -> Command) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
-        let (mut command, log) = (prepare(folder.path(), port), File::create(folder.path().join("log")).unwrap());
+        let folder = TempDir::new().unwrap();
+        let port = free_port();
+        let mut command = prepare(folder.path(), port);
+        let log = File::create(folder.path().join("log")).unwrap();
         let child = command.current_dir(&folder).stdout(log.try_clone().unwrap()).stderr(log).spawn();
         let child = child.unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program()));
         let server = Self { address: format!("127.0.0.1:{port}"), is_ours, command, child, folder };

@@ -1,27 +1,37 @@
-//! Who may do what: tokens, their rights, and the signed links and page sessions that stand in for them.
+//! Who is calling: tokens, and the signed links and page sessions that stand in for them. What a caller may do is
+//! checked in `vault.rs`.
 
-mod grant;
-mod signed;
+mod links;
+mod sessions;
 mod tokens;
 
-pub use grant::{Grant, Right, Scope};
-pub use signed::{MAX_LINK_LIFETIME, Purpose, SESSION_LIFETIME};
-pub use tokens::{Access, Token, new_secret};
+use std::sync::Arc;
 
-use crate::vault;
+pub use self::{
+    links::{LinkTarget, MAX_LINK_LIFETIME},
+    sessions::{EndOldSessions, SESSION_LIFETIME, Sessions},
+    tokens::{AdminPolicy, Token, Tokens, new_secret},
+};
+use crate::model::Actor;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The credential proves nothing.
-    #[error("{0}")]
-    Unauthenticated(&'static str),
-    /// It proves too little.
-    #[error("{0}")]
-    Forbidden(String),
-    #[error("there is no token {0}")]
-    NoToken(crate::model::TokenName),
-    #[error(transparent)]
-    Vault(#[from] vault::Error),
+pub struct Caller {
+    pub token: Arc<Token>,
+    pub actor: Actor,
+    pub proof: Proof,
+    pub idempotency_key: Option<String>,
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+/// How a caller has shown which token it stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Proof {
+    Secret,
+    Link,
+    Session,
+}
+
+impl Caller {
+    fn new(token: Arc<Token>, on_behalf_of: Option<String>, proof: Proof) -> Self {
+        let actor = Actor { name: token.grant.name.as_str().into(), on_behalf_of };
+        Self { token, actor, proof, idempotency_key: None }
+    }
+}

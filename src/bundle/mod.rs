@@ -52,7 +52,8 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn new<'a>(format: Format, entries: impl IntoIterator<Item = Entry<'a>>) -> Self {
-        let (mut content, mut identity) = (ContentBuilder::default(), format.extension().as_bytes().to_vec());
+        let mut content = ContentBuilder::default();
+        let mut identity = format.extension().as_bytes().to_vec();
         let entries = entries.into_iter().inspect(|(path, file)| {
             for field in [path.as_bytes(), &[0], &file.blob.blake3.0, &file.modified_at.seconds().to_le_bytes()] {
                 identity.extend_from_slice(field);

@@ -12,7 +12,8 @@ const MAX_NUMBER: u64 = (1 << 33) - 1;
 
 pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut ContentBuilder) {
     for (path, file) in entries {
-        let (size, seconds) = (file.blob.size, file.modified_at.seconds());
+        let size = file.blob.size;
+        let seconds = file.modified_at.seconds();
         let plain_seconds = seconds.clamp(0, MAX_NUMBER as i64);
         let records = [
             (path.len() > NAME_BYTES || !path.is_ascii()).then(|| pax_record("path", &path)),
@@ -33,7 +34,8 @@ pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut Conte
 }
 
 fn header(path: &str, kind: EntryType, size: u64, seconds: u64) -> Header {
-    let (mut header, name) = (Header::new_ustar(), &path.as_bytes()[..path.floor_char_boundary(NAME_BYTES)]);
+    let mut header = Header::new_ustar();
+    let name = &path.as_bytes()[..path.floor_char_boundary(NAME_BYTES)];
     let fields = header.as_old_mut();
     fields.name[..name.len()].copy_from_slice(name);
     (fields.mode, fields.uid, fields.gid) = (*b"0000644\0", *b"0000000\0", *b"0000000\0");

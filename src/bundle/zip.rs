@@ -21,9 +21,13 @@ const UTF8_NAMES: u16 = 1 << 11;
 const REGULAR_FILE: u32 = 0o100_644 << 16;
 
 pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut ContentBuilder) {
-    let (mut directory, mut count, mut local, mut extra) = (Vec::new(), 0, Vec::new(), Vec::new());
+    let mut directory = Vec::new();
+    let mut count = 0;
+    let mut local = Vec::new();
+    let mut extra = Vec::new();
     for (path, file) in entries {
-        let (size, offset) = (file.blob.size, content.size());
+        let size = file.blob.size;
+        let offset = content.size();
         let needs_zip64 = size >= WIDE || offset >= WIDE;
 
         local.clear();

@@ -3,7 +3,10 @@
 use std::{io, process::ExitCode};
 
 use super::{client::Refused, output};
-use crate::{index, packs, vault};
+use crate::{
+    error::{Error, Refusal},
+    index, packs,
+};
 
 pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 not allowed, 5 conflict, \
     6 unavailable (try again), 7 damage found";
@@ -71,10 +74,8 @@ fn classify(error: &(dyn std::error::Error + 'static)) -> Option<u8> {
         return Some(7);
     }
     match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(vault::Error::Refused(vault::Refusal::NoSnapshot | vault::Refusal::NoCollection, _)), _) => Some(3),
-        (Some(vault::Error::Packs(packs::Error::Unreadable(_)) | vault::Error::Index(index::Error::Damaged(_))), _) => {
-            Some(7)
-        }
+        (Some(Error::Refused { refusal: Refusal::NoSnapshot | Refusal::NoCollection, .. }), _) => Some(3),
+        (Some(Error::Packs(packs::Error::Unreadable(_)) | Error::Index(index::Error::Damaged(_))), _) => Some(7),
         (_, Some(index::Error::Damaged(_))) => Some(7),
         _ => error.is::<reqwest::Error>().then_some(6),
     }

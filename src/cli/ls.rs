@@ -63,7 +63,8 @@ fn columns(time: Time, size: u64) -> String {
 
 impl Ls {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, format) = (self.server.client()?, self.format);
+        let client = self.server.client()?;
+        let format = self.format;
         let names_batch = self.place.as_ref().map(|place| place.batch.is_some());
         if (self.prefix.is_some() || !self.conditions.is_empty()) && names_batch != Some(false) {
             return Err(Failure::Usage("--prefix and --where go with a collection".into()).into());
@@ -71,14 +72,16 @@ impl Ls {
             return Err(Failure::Usage("--version and --versions go with COLLECTION/BATCH".into()).into());
         }
         let print_state = |json: &_, State { batch, updated_at, version, file_count, size }| {
-            let (version, files) = (format!("v{version}"), count(file_count, "file"));
+            let version = format!("v{version}");
+            let files = count(file_count, "file");
             format.print(&json, format_args!("{}  {version:>5}  {files:>12}  {batch}", columns(updated_at, size)))
         };
         match &self.place {
             None => {
                 let print = |json: &_, Collection { collection, batch_count, file_count, size }| {
-                    let (size, batches, files) =
-                        (ByteSize(size).to_string(), count(batch_count, "batch"), count(file_count, "file"));
+                    let size = ByteSize(size).to_string();
+                    let batches = count(batch_count, "batch");
+                    let files = count(file_count, "file");
                     format.print(&json, format_args!("{size:>10}  {batches:>15}  {files:>15}  {collection}"))
                 };
                 client.each("/v1/collections?", print).await

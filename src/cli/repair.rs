@@ -5,8 +5,11 @@ use anyhow::{Context, ensure};
 use super::{exit::Failure, output::line};
 use crate::{
     backend::{Backend, Parts},
+    backup::{LOST_AND_FOUND, Loss, Repairer},
+    db::Db,
     index::{EmbeddedIndex, JournalRepair},
-    vault::{Mended, Vault},
+    model::Clock,
+    schema::{Stage, store_row},
 };
 
 #[derive(clap::Args)]
@@ -20,9 +23,9 @@ impl Repair {
         ensure!(self.backend.index.is_none(), Failure::Usage("PostgreSQL has no journal of ours to repair".into()));
         self.backend.check_exists().await?;
         let lock = self.backend.lock()?;
-        let store = self.backend.packs()?.stamp().await?.context("packs/store.json is missing")?.store;
+        let stamp = self.backend.packs()?.stamp().await?.context("packs/store.json is missing")?;
         let JournalRepair { kept_at, gaps } =
-            EmbeddedIndex::repair(&self.backend.data_dir, Vault::repair_marker(store))?;
+            EmbeddedIndex::repair(&self.backend.data_dir, store_row(stamp.store, Stage::Repairing))?;
         match kept_at {
             Some(path) => {
                 line(format_args!("the damaged journal is kept in {}; delete it once all is well", path.display()))?
@@ -33,17 +36,23 @@ impl Repair {
 
         let parts = self.backend.parts(lock).await?;
         let Parts { index, packs, spool, .. } = &parts;
-        let mended = Vault::mend(index.clone(), packs.clone(), spool.clone(), store).await;
+        let repairer = Repairer {
+            db: Db::new(index.clone()),
+            clock: Clock::default(),
+            packs: packs.clone(),
+            spool: spool.clone(),
+        };
+        let losses = repairer.repair(stamp).await;
         index.close().await?;
-        let mended = mended?;
-        for Mended { collection, batch, loss } in &mended {
-            line(format_args!("lost: in the batch {batch} of {collection}, {loss}"))?;
+        let losses = losses?;
+        for Loss { collection, batch, what } in &losses {
+            line(format_args!("lost: in the batch {batch} of {collection}, {what}"))?;
         }
-        if !mended.is_empty() {
-            let place = packs.storage.location(Vault::LOST_AND_FOUND);
+        if !losses.is_empty() {
+            let place = packs.storage.location(LOST_AND_FOUND);
             line(format_args!("the packs of those batches are kept in {place}, for batchvault salvage"))?;
         }
-        line(match gaps.is_empty() && mended.is_empty() {
+        line(match gaps.is_empty() && losses.is_empty() {
             true => "nothing was lost",
             false => {
                 "the store can be served again; repeat any delete, hold or revocation that was among the lost writes"

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     backend::Backend,
-    snapshot::{Manifest, Snapshot, restore},
+    backup::snapshot::{Manifest, Snapshot},
     vault::Settings,
 };
 
@@ -29,12 +29,13 @@ impl Restore {
     pub async fn run(self) -> anyhow::Result<()> {
         let snapshot = Snapshot::open(&self.snapshot).await?;
         let store = self.backend.open(Settings::default()).await?;
-        let restored = reporting(self.format, async |check| restore(&snapshot, &store.vault, check).await).await;
+        let restored =
+            reporting(self.format, async |check| store.vault.as_owner().restore(&snapshot, check).await).await;
         store.vault.close().await?;
         restored?;
         let Manifest { batch_count, file_count, size, created_at, .. } = snapshot.manifest;
         let report =
-            json!({"store": store.vault.store, "batch_count": batch_count, "file_count": file_count, "size": size});
+            json!({"store": store.vault.store(), "batch_count": batch_count, "file_count": file_count, "size": size});
         let contents =
             format!("{} with {} ({})", count(batch_count, "batch"), count(file_count, "file"), ByteSize(size));
         self.format.print(&report, format_args!("restored {contents} as of {created_at}; tokens must be created again"))

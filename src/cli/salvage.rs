@@ -39,7 +39,9 @@ pub struct Salvage {
 impl Salvage {
     pub async fn run(self) -> anyhow::Result<()> {
         let packs = &Packs::at(self.packs.as_ref().unwrap_or(&self.data_dir))?;
-        let (bar, mut written, mut setbacks) = (output::progress(None), 0, Setbacks::default());
+        let bar = output::progress(None);
+        let mut written = 0;
+        let mut setbacks = Setbacks::default();
         let mut fail = |error: anyhow::Error| bar.suspend(|| setbacks.add(error));
         let ids: Vec<PackId> = packs.list().try_collect().await?;
         ensure!(!ids.is_empty(), "there are no packs in {}", packs.storage.location("packs"));
@@ -58,13 +60,14 @@ impl Salvage {
         for ((collection, batch), ids) in &batches {
             let extractions = stream::iter(newest_first(packs, ids).await?).map(async |(pack, file, is_newest)| {
                 let TrailerFile { name, written_at, offset, size, blake3, crc32 } = file;
-                let (mut outer, mut inner) = (collection.as_str().to_owned(), batch.folder_name());
+                let mut outer = collection.as_str().to_owned();
+                let mut inner = batch.folder_name();
                 if !is_newest {
                     outer += "@earlier";
                     inner += &format!("@{written_at}").replace(':', "-");
                 }
-                let (target, location) =
-                    (Target::new(&self.out, &nested_name(&outer, &inner, &name)), Location { pack, offset });
+                let target = Target::new(&self.out, &nested_name(&outer, &inner, &name));
+                let location = Location { pack, offset };
                 target
                     .extract(packs, Blob { size, blake3, crc32 }, (size > 0).then_some(location), written_at)
                     .await
@@ -74,10 +77,8 @@ impl Salvage {
             outcomes.into_iter().for_each(|outcome| outcome.map_or_else(&mut fail, |()| written += 1));
         }
         bar.finish_and_clear();
-        let (report, batches) = (
-            json!({"file_count": written, "batch_count": batches.len(), "failures": setbacks.count}),
-            batches.len() as u64,
-        );
+        let report = json!({"file_count": written, "batch_count": batches.len(), "failures": setbacks.count});
+        let batches = batches.len() as u64;
         self.format.print(&report, format_args!("wrote {} of {}", count(written, "file"), count(batches, "batch")))?;
         setbacks.finish("item", "salvaged")
     }
@@ -90,7 +91,8 @@ async fn newest_first(packs: &Packs, ids: &[PackId]) -> anyhow::Result<Vec<(Pack
         files.extend(packs.trailer(*pack).await?.files.into_iter().map(|file| (*pack, file)));
     }
     files.sort_by_key(|(_, file)| std::cmp::Reverse(file.written_at));
-    let (mut contents, mut newest) = (HashSet::new(), BTreeSet::new());
+    let mut contents = HashSet::new();
+    let mut newest = BTreeSet::new();
     files.retain(|(_, file)| contents.insert((file.name.clone(), file.blake3)));
     let mut take_place = |name: &FileName| {
         let as_folder = format!("{}/", name.as_str());

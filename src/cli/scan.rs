@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::{exit::Setbacks, folder::Target, output};
 use crate::{
+    backup::snapshot::{Found, Search, Shard, Snapshot},
     http::views::{FileView, select},
     model::{BatchId, CollectionName, Columns, Condition, FileEntry, FileName, Time},
-    snapshot::{Found, Search, Shard, Snapshot},
-    vault::{BatchFilter, FileFilter},
+    search::{BatchFilter, FileFilter},
 };
 
 const EXTRACTIONS_AT_ONCE: usize = 8;
@@ -88,9 +88,11 @@ impl Scan {
         let batches = BatchFilter { since, until, hold, ..BatchFilter::new(&self.prefix, self.conditions)? };
         let files = FileFilter::new(self.content_type, self.name.as_deref(), self.min_size, self.max_size)?;
         let search = Search { collection, from, to, batches, files: (!self.batches).then_some(files), shard };
-        let (snapshot, keeps_files) = (Snapshot::open(&self.snapshot).await?, extract.is_some());
+        let snapshot = Snapshot::open(&self.snapshot).await?;
+        let keeps_files = extract.is_some();
         let render = move |finds: Vec<Found>| {
-            let (mut lines, mut files) = (Vec::new(), Vec::new());
+            let mut lines = Vec::new();
+            let mut files = Vec::new();
             for found in finds {
                 match found {
                     Found::Batch(batch) => serde_json::to_writer(&mut lines, &select(batch, columns.as_ref()))?,
@@ -106,7 +108,8 @@ impl Scan {
             }
             anyhow::Ok((lines, files))
         };
-        let (mut groups, mut setbacks) = (pin!(snapshot.scan(search, render).await?), Setbacks::default());
+        let mut groups = pin!(snapshot.scan(search, render).await?);
+        let mut setbacks = Setbacks::default();
         while let Some((lines, files)) = groups.try_next().await?.transpose()? {
             output::bytes(&lines)?;
             let Some(folder) = &extract else { continue };

@@ -12,8 +12,8 @@ use super::{
     output::{Format, count},
 };
 use crate::{
+    backup::snapshot::{Listed, Request},
     model::{CollectionName, SnapshotName, Time},
-    snapshot::{Listed, Request},
 };
 
 #[derive(clap::Args)]
@@ -46,7 +46,8 @@ enum Action {
 
 impl Snapshot {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, format) = (self.server.client()?, self.format);
+        let client = self.server.client()?;
+        let format = self.format;
         match self.action {
             Action::Create { name, collections, bytes_per_second } => {
                 let collections = (!collections.is_empty()).then(|| collections.into_iter().collect());
@@ -59,7 +60,8 @@ impl Snapshot {
                 let taken: Listed = client.send(request).await?.json().await?;
                 format.print(&taken, &taken.location)?;
                 match taken.manifest.missing_packs.len() as u64 {
-                    0 => Ok(()),
+                    0 if taken.manifest.warnings.is_empty() => Ok(()),
+                    0 => Err(Failure::Damage(taken.manifest.warnings.join("; ")).into()),
                     lost => Err(Failure::Damage(format!(
                         "the store has lost {}; run batchvault verify",
                         count(lost, "pack")
@@ -69,8 +71,8 @@ impl Snapshot {
             }
             Action::List => {
                 let print = |json: &_, Listed { location, manifest }| {
-                    let (time, size) =
-                        (Time::from_seconds(manifest.created_at.seconds()), ByteSize(manifest.size).to_string());
+                    let time = Time::from_seconds(manifest.created_at.seconds());
+                    let size = ByteSize(manifest.size).to_string();
                     format.print(
                         &json,
                         format_args!("{time}  {size:>10}  {:>15}  {location}", count(manifest.batch_count, "batch")),

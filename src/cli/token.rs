@@ -5,10 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{client::Server, output::Format};
-use crate::{
-    access::{Grant, Right, Scope},
-    model::{Time, TokenName},
-};
+use crate::model::{Grant, Right, Scope, Time, TokenName};
 
 #[derive(clap::Args)]
 pub struct Token {
@@ -53,10 +50,12 @@ struct Listed {
 
 impl Token {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, format) = (self.server.client()?, self.format);
+        let client = self.server.client()?;
+        let format = self.format;
         match self.action {
             Action::Create { name, collections, rights, expires_at } => {
-                let (collections, rights) = (collections.into_iter().collect(), rights.into_iter().collect());
+                let collections = collections.into_iter().collect();
+                let rights = rights.into_iter().collect();
                 let request =
                     client.request(Method::POST, "/v1/tokens").json(&Grant { name, collections, rights, expires_at });
                 let created: Value = client.send(request).await?.json().await?;

@@ -10,8 +10,10 @@ use super::{
 };
 use crate::{
     backend::Backend,
+    backup::{Finding, Verification},
+    error,
     throttle::Throttle,
-    vault::{self, Finding, Settings, Verification},
+    vault::Settings,
 };
 
 #[derive(clap::Args)]
@@ -26,7 +28,7 @@ impl Verify {
     pub async fn run(self) -> anyhow::Result<()> {
         self.backend.check_exists().await?;
         let store = self.backend.open(Settings::default()).await?;
-        let verified = reporting(self.format, async |check| store.vault.verify(check).await).await;
+        let verified = reporting(self.format, async |check| store.vault.as_owner().verify(check).await).await;
         store.vault.close().await?;
         let bytes = verified?;
         if self.format.json {
@@ -40,9 +42,10 @@ impl Verify {
 /// Prints each finding, and fails if there was one. Returns the bytes that were read.
 pub async fn reporting(
     format: Format,
-    work: impl AsyncFnOnce(&Verification) -> vault::Result<()>,
+    work: impl AsyncFnOnce(&Verification) -> error::Result<()>,
 ) -> anyhow::Result<ByteSize> {
-    let (bar, findings) = (output::progress(None), AtomicU64::new(0));
+    let bar = output::progress(None);
+    let findings = AtomicU64::new(0);
     let report = |finding: Finding| {
         findings.fetch_add(1, Ordering::Relaxed);
         // The exit code still tells, even if nobody reads this.

@@ -6,18 +6,16 @@ use axum::{
     extract::{FromRequest, Request},
     http::{HeaderMap, header},
 };
-use bytes::BytesMut;
-use bytesize::ByteSize;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
 
 use super::{App, Problem, Result};
 use crate::{
-    disk::blocking,
-    intake,
-    model::{json, limits},
-    vault::Refusal,
+    error::Refusal,
+    intake::{self, Document},
+    memory::Reservation,
+    model::limits,
 };
 
 /// Nothing is read until a handler asks, so a refused `Expect: 100-continue` sends no bytes.
@@ -26,6 +24,7 @@ pub struct Body {
     /// Where the client has stated it.
     pub length: Option<u64>,
     pub chunks: intake::Body,
+    app: Arc<App>,
 }
 
 impl FromRequest<Arc<App>> for Body {
@@ -36,8 +35,9 @@ impl FromRequest<Arc<App>> for Body {
         if parts.headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
             return Err(Problem::unsupported("a body cannot have a Content-Encoding; a tar.gz needs none"));
         }
-        let (length, patience, received) =
-            (body.size_hint().exact(), app.options.stall_timeout, app.metrics.received_bytes.clone());
+        let length = body.size_hint().exact();
+        let patience = app.options.stall_timeout;
+        let received = app.metrics.received_bytes.clone();
         let chunks = stream::try_unfold(body.into_data_stream(), move |mut chunks| async move {
             match tokio::time::timeout(patience, chunks.try_next()).await {
                 Ok(Ok(chunk)) => Ok(chunk.map(|chunk| (chunk, chunks))),
@@ -46,7 +46,7 @@ impl FromRequest<Arc<App>> for Body {
             }
         });
         let chunks = chunks.inspect_ok(move |chunk| _ = received.inc_by(chunk.len() as u64));
-        Ok(Self { headers: parts.headers, length, chunks: chunks.fuse().boxed() })
+        Ok(Self { headers: parts.headers, length, chunks: chunks.fuse().boxed(), app: app.clone() })
     }
 }
 
@@ -55,31 +55,41 @@ impl Body {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Whatever its `Content-Type` says: curl calls every body a form.
-    pub async fn json<T: DeserializeOwned + Send + 'static>(self, what: &'static str, max_bytes: usize) -> Result<T> {
-        let document = self.optional_json(what, max_bytes).await?;
-        document.ok_or_else(|| Problem::invalid(format!("the request has no body; send {what} as JSON")))
-    }
-
-    pub async fn optional_json<T: DeserializeOwned + Send + 'static>(
-        mut self,
+    /// Parses a document of any length, whatever its `Content-Type` says: curl calls every body a form.
+    pub async fn document<T: DeserializeOwned + Send + 'static>(
+        self,
         what: &'static str,
         max_bytes: usize,
-    ) -> Result<Option<T>> {
-        let check = |bytes: u64| match bytes > max_bytes as u64 {
-            true => Err(Refusal::TooLarge.because(format!("{what} may take at most {}", ByteSize(max_bytes as u64)))),
-            false => Ok(()),
-        };
-        check(self.length.unwrap_or(0))?;
-        let mut text = BytesMut::new();
-        while let Some(chunk) = self.chunks.try_next().await? {
-            check((text.len() + chunk.len()) as u64)?;
-            text.extend_from_slice(&chunk);
+        memory: &mut Reservation,
+    ) -> Result<T> {
+        let document = self.collect(what, max_bytes).await?;
+        if document.is_blank() {
+            return Err(Problem::invalid(format!("the request has no body; send {what} as JSON")));
         }
-        Ok(match text.len() {
-            0 => None,
-            1..=limits::SMALL_DOCUMENT_BYTES => Some(json::parse(&text, what)?),
-            _ => Some(blocking(move || json::parse(&text, what)).await?),
-        })
+        Ok(document.parse(memory).await?)
+    }
+
+    /// Parses a document that is too small to count for long.
+    pub async fn json<T: DeserializeOwned + Send + 'static>(self, what: &'static str) -> Result<T> {
+        let mut memory = self.app.vault.memory().for_work();
+        self.document(what, limits::SMALL_DOCUMENT_BYTES, &mut memory).await
+    }
+
+    pub async fn json_or_default<T: DeserializeOwned + Default + Send + 'static>(
+        self,
+        what: &'static str,
+    ) -> Result<T> {
+        let mut memory = self.app.vault.memory().for_work();
+        let document = self.collect(what, limits::SMALL_DOCUMENT_BYTES).await?;
+        Ok(if document.is_blank() { T::default() } else { document.parse(&mut memory).await? })
+    }
+
+    async fn collect(mut self, what: &'static str, max_bytes: usize) -> Result<Document> {
+        let mut document = Document::new(self.app.vault.spool(), what, max_bytes);
+        document.check_length(self.length.unwrap_or(0))?;
+        while let Some(chunk) = self.chunks.try_next().await? {
+            document.push(&chunk).await?;
+        }
+        Ok(document)
     }
 }

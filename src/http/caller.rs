@@ -9,76 +9,48 @@ use axum::{
 use headers::{Authorization, Cookie, HeaderMapExt, authorization::Bearer};
 
 use super::{App, Problem, Result, urls};
-use crate::{
-    access::{self, Purpose, Right, Token},
-    model::{Actor, CollectionName, limits},
-    vault::Origin,
-};
+use crate::{access::Caller, error::Refusal, model::limits};
 
 pub const COOKIE: &str = "batchvault_session";
 /// A page on another site can make a browser send our cookie, but never this header with it.
 const PAGE_HEADER: &str = "x-requested-with";
 
-pub struct Caller {
-    pub token: Arc<Token>,
-    pub actor: Actor,
-    idempotency_key: Option<String>,
-}
+pub struct Authenticated(pub Caller);
 
-impl Caller {
-    /// Who to record for a read that needs this right.
-    pub fn reader(&self, right: Right, collection: &CollectionName) -> Result<&Actor> {
-        self.token.grant.require(right, collection)?;
-        Ok(&self.actor)
-    }
-
-    /// The origin of a write that needs this right.
-    pub fn writer(&self, right: Right, collection: &CollectionName) -> Result<Origin> {
-        self.token.grant.require(right, collection)?;
-        let (actor, idempotency_key) = (self.actor.clone(), self.idempotency_key.clone());
-        let [may_create_collection, may_read] =
-            [Right::Admin, Right::Read].map(|right| self.token.grant.allows(right, collection));
-        Ok(Origin { actor, idempotency_key, may_create_collection, may_read })
-    }
-
-    pub fn require_operator(&self) -> Result<()> {
-        Ok(self.token.grant.require_operator()?)
-    }
-}
-
-impl FromRequestParts<Arc<App>> for Caller {
+impl FromRequestParts<Arc<App>> for Authenticated {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
         let is_read = matches!(parts.method, Method::GET | Method::HEAD);
         let uri = parts.uri.clone();
         let link = uri.query().and_then(|query| query.rsplit_once(urls::LINK_PARAMETER)).filter(|_| is_read);
-        let (token, on_behalf_of) = if let Some((query, proof)) = link {
-            let verified = app.access.verify(proof, &urls::link_purpose(uri.path(), query)).await?;
+        let caller = if let Some((query, signed)) = link {
+            let caller = app.vault.caller_by_link(signed, &urls::link_target(uri.path(), query)).await?;
             parts.uri = format!("{}?{query}", uri.path()).parse().map_err(|_| Problem::internal())?;
-            verified
+            caller
         } else if let Some(Authorization::<Bearer>(bearer)) = parts.headers.typed_get() {
-            (app.access.authenticate(bearer.token().trim()).await?, text(&parts.headers, "On-Behalf-Of")?)
-        } else if let Some(proof) = parts.headers.typed_get::<Cookie>().as_ref().and_then(|cookies| cookies.get(COOKIE))
-        {
+            app.vault.caller_by_secret(bearer.token().trim(), text(&parts.headers, "On-Behalf-Of")?).await?
+        } else if let Some(secret) = session_cookie(&parts.headers) {
             // Another port or subdomain counts as the same site, and gets the cookie sent for its images.
             let is_foreign =
                 parts.headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none");
             if is_foreign || !is_read && !parts.headers.contains_key(PAGE_HEADER) {
-                return Err(access::Error::Forbidden(
-                    "the session cookie works only from this server's own page".into(),
-                )
-                .into());
+                return Err(Refusal::Forbidden
+                    .because("the session cookie works only from this server's own page")
+                    .into());
             }
-            app.access.verify(proof, &Purpose::Session).await?
+            app.vault.sessions().caller(&secret).await?
         } else {
-            return Err(
-                access::Error::Unauthenticated("send a token, as the header Authorization: Bearer TOKEN").into()
-            );
+            return Err(Refusal::Unauthenticated
+                .because("send a token, as the header Authorization: Bearer TOKEN")
+                .into());
         };
-        let actor = Actor { name: token.grant.name.as_str().into(), on_behalf_of };
-        Ok(Self { token, actor, idempotency_key: text(&parts.headers, "Idempotency-Key")? })
+        Ok(Self(Caller { idempotency_key: text(&parts.headers, "Idempotency-Key")?, ..caller }))
     }
+}
+
+pub fn session_cookie(headers: &HeaderMap) -> Option<String> {
+    headers.typed_get::<Cookie>()?.get(COOKIE).map(str::to_owned)
 }
 
 fn text(headers: &HeaderMap, name: &str) -> Result<Option<String>> {

@@ -61,7 +61,8 @@ pub fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
         ("", suffix) => Some(size.saturating_sub(number(suffix)?)..size),
         (first, "") => Some(number(first)?..size),
         (first, last) => {
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             (first <= last).then(|| first..size.min(last.saturating_add(1)))
         }
     }

@@ -1,31 +1,44 @@
 //! Sends a file or an archive: its conditions, its range, and the headers that keep it from running as a page.
 
-use std::sync::Arc;
-
 use axum::{
     body::Body,
     http::{HeaderMap, Method, StatusCode, header},
     response::Response,
 };
-use futures_util::{StreamExt, TryStreamExt, stream};
+use bytes::Bytes;
+use prometheus_client::metrics::counter::Counter;
 
-use super::{App, Problem, Result, conditional, urls};
-use crate::{media, model::Digest, packs::Content, vault::Reading};
+use super::{
+    App, Problem, Result,
+    answer::{self, Source, Window},
+    conditional, urls,
+};
+use crate::{
+    batches::{Download, OpenDownload},
+    error, media,
+    memory::{Loss, Reserved},
+    packs::ReadShape,
+};
 
-pub struct Download<'a> {
-    pub readings: Vec<Reading>,
-    pub content: Arc<Content>,
-    pub digest: Digest,
+/// How a download is presented.
+pub struct Attachment<'a> {
     pub content_type: &'a str,
     /// What to save it as.
     pub file_name: &'a str,
-    /// The URL that always gives these bytes.
+    /// The URL that gives these bytes or none.
     pub pinned_url: Option<String>,
 }
 
-impl Download<'_> {
-    pub async fn send(self, app: &App, method: &Method, request: &HeaderMap) -> Result<Response> {
-        let (tag, size) = (self.digest.to_string(), self.content.size());
+impl Attachment<'_> {
+    pub async fn send(
+        self,
+        app: &App,
+        (mut download, open): (Download, Reserved<OpenDownload>),
+        method: &Method,
+        request: &HeaderMap,
+    ) -> Result<Response> {
+        let tag = download.digest.to_string();
+        let size = download.size;
         let (name, value) = conditional::etag(&tag);
         let mut response = Response::builder().header(name, value);
         if let Some(url) = self.pinned_url {
@@ -36,33 +49,67 @@ impl Download<'_> {
         if conditional::is_unmodified(request, &tag)? {
             return finish(response.status(StatusCode::NOT_MODIFIED), Body::empty());
         }
-        let part = if method == Method::GET { conditional::range(request, &tag, size)? } else { None };
-        if let Some(part) = &part {
+        if let Some(part) = if method == Method::GET { conditional::range(request, &tag, size)? } else { None } {
             let content_range = format!("bytes {}-{}/{size}", part.start, part.end - 1);
             response = response.status(StatusCode::PARTIAL_CONTENT).header(header::CONTENT_RANGE, content_range);
+            download.range = part;
         }
-        let (range, is_inline) = (part.unwrap_or(0..size), media::is_safe_inline(self.content_type));
+        let length = download.range.end - download.range.start;
+        let is_inline = media::is_safe_inline(self.content_type);
         if !is_inline {
             response = response.header(header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'");
         }
         response = response
             .header(header::CONTENT_TYPE, self.content_type)
-            .header(header::CONTENT_LENGTH, range.end - range.start)
+            .header(header::CONTENT_LENGTH, length)
             .header(header::CONTENT_DISPOSITION, disposition(is_inline, self.file_name))
             .header(header::ACCEPT_RANGES, "bytes");
         if method == Method::HEAD {
             return finish(response, Body::empty());
         }
-        // The first read comes before the headers, so damage there gets an error and not a broken download.
-        let (length, mut pieces) = (range.end - range.start, app.vault.stream(self.readings, self.content, range));
-        let first = pieces.try_next().await?.unwrap_or_default();
-        let sent = app.metrics.sent_bytes.clone();
-        sent.inc_by(first.len() as u64);
-        if first.len() as u64 == length {
-            return finish(response, first.into());
+
+        let memory = app.vault.memory();
+        let window = Window::open(memory, Some(length), download.shape.footprint());
+        let mut span_bytes = 0;
+        if let Window::Narrow(_) = window {
+            download.shape = ReadShape::FRUGAL;
+            span_bytes = download.shape.footprint().min(size);
         }
-        let rest = pieces.inspect_ok(move |piece| _ = sent.inc_by(piece.len() as u64));
-        finish(response, Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
+        let source = Sending { download, span_bytes, sent_bytes: app.metrics.sent_bytes.clone() };
+        let open = source.with_room_for_spans(open).await?;
+        finish(response, answer::body(memory, window, Some(length), source, open).await?)
+    }
+}
+
+struct Sending {
+    download: Download,
+    /// What its reads take, where the window does not cover that.
+    span_bytes: u64,
+    sent_bytes: Counter,
+}
+
+impl Sending {
+    fn with_room_for_spans(
+        &self,
+        mut open: Reserved<OpenDownload>,
+    ) -> impl Future<Output = error::Result<Reserved<OpenDownload>>> + use<> {
+        let bytes = open.reservation.bytes() + self.span_bytes;
+        async move { open.reservation.grow_to(bytes).await.map(|()| open) }
+    }
+}
+
+impl Source for Sending {
+    type State = OpenDownload;
+    const LOSS: Loss = Loss::Redo;
+
+    async fn reopen(&mut self) -> error::Result<Reserved<OpenDownload>> {
+        self.with_room_for_spans(self.download.reopen().await?).await
+    }
+
+    async fn next(&mut self, open: &mut Reserved<OpenDownload>, max_bytes: usize) -> error::Result<Option<Bytes>> {
+        let piece = self.download.next(open, max_bytes).await?;
+        self.sent_bytes.inc_by(piece.as_ref().map_or(0, |piece| piece.len() as u64));
+        Ok(piece)
     }
 }
 

@@ -12,7 +12,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{index::Calls, vault::Vault};
+use crate::{
+    index::Calls,
+    vault::{AsOperator, Gauges},
+};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -24,6 +27,10 @@ pub struct Metrics {
     damaged_batches: Gauge,
     scrub_findings: Gauge,
     scrub_finished: Gauge,
+    oldest_erasure: Gauge,
+    worker_success: Family<Labels<1>, Gauge>,
+    worker_failures: Family<Labels<1>, Gauge>,
+    reserved_bytes: Gauge,
     thumbnail_bytes: Gauge,
     free_bytes: Gauge,
     pub connections: Gauge,
@@ -44,8 +51,8 @@ impl Metrics {
             metric
         }
         let mut registry = Registry::with_prefix("batchvault");
-        let (list, buckets): (_, fn() -> Histogram) =
-            (&mut registry, || Histogram::new(exponential_buckets(0.0005, 3.0, 12)));
+        let list = &mut registry;
+        let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0005, 3.0, 12));
         Self {
             requests: add(list, "requests", "Requests answered", Family::default()),
             durations: add(
@@ -58,6 +65,25 @@ impl Metrics {
             damaged_batches: add(list, "damaged_batches", "Batches with a file known to be damaged", Gauge::default()),
             scrub_findings: add(list, "scrub_findings", "Faults that the last full scrub found", Gauge::default()),
             scrub_finished: add(list, "scrub_finished_seconds", "When the last full scrub ended", Gauge::default()),
+            oldest_erasure: add(
+                list,
+                "oldest_erasure_seconds",
+                "Age of the oldest erasure that has not reached the disk",
+                Gauge::default(),
+            ),
+            worker_success: add(
+                list,
+                "worker_last_success_seconds",
+                "When a worker last ran without a failure",
+                Family::default(),
+            ),
+            worker_failures: add(
+                list,
+                "worker_failing_steps",
+                "Runs of a worker with a failure since then",
+                Family::default(),
+            ),
+            reserved_bytes: add(list, "memory_reserved_bytes", "Memory that requests have reserved", Gauge::default()),
             thumbnail_bytes: add(list, "thumbnail_cache_bytes", "Memory that thumbnails take", Gauge::default()),
             free_bytes: add(list, "disk_free_bytes", "Free space in the data directory", Gauge::default()),
             connections: add(list, "connections", "Open connections", Gauge::default()),
@@ -69,26 +95,38 @@ impl Metrics {
     }
 
     pub fn record(&self, method: &str, route: &str, status: &str, elapsed: Duration, calls: Calls) {
-        let (method, route) = (("method", method.to_owned()), ("route", route.to_owned()));
+        let method = ("method", method.to_owned());
+        let route = ("route", route.to_owned());
         self.durations.get_or_create(&[method.clone(), route.clone()]).observe(elapsed.as_secs_f64());
         self.requests.get_or_create(&[method, route, ("status", status.into())]).inc();
         self.index_calls.inc_by(calls.total().into());
     }
 
     /// A gauge that cannot be read keeps its last value: metrics matter most during an outage.
-    pub async fn render(&self, vault: &Vault) -> String {
-        let (damaged, scrub) = tokio::join!(vault.damaged_batches(), vault.scrub_status());
-        if let Ok(status) = scrub {
-            self.scrub_findings.set(status.findings.cast_signed());
-            self.scrub_finished.set(status.finished_at.map_or(0, |time| time.seconds()));
+    pub async fn render(&self, operator: &AsOperator<'_>) -> String {
+        let Gauges { damaged_batches, scrub, oldest_erasure, free_bytes, preview_bytes, reserved_bytes } =
+            operator.gauges().await;
+        let readings = [
+            (&self.damaged_batches, damaged_batches.map(|count| count as u64)),
+            (&self.scrub_findings, scrub.as_ref().map(|scrub| scrub.findings)),
+            (
+                &self.scrub_finished,
+                scrub.map(|scrub| scrub.finished_at.map_or(0, |time| time.seconds().cast_unsigned())),
+            ),
+            (&self.oldest_erasure, oldest_erasure.map(|age| age.as_secs_f64().ceil() as u64)),
+            (&self.free_bytes, free_bytes),
+            (&self.thumbnail_bytes, Some(preview_bytes)),
+            (&self.reserved_bytes, Some(reserved_bytes)),
+        ];
+        for (gauge, value) in readings {
+            value.inspect(|value| _ = gauge.set((*value).try_into().unwrap_or(i64::MAX)));
         }
-        if let Ok(batches) = damaged {
-            self.damaged_batches.set(batches as i64);
+        for worker in operator.sweepers().iter().chain([operator.scrub()]) {
+            let label = [("worker", worker.name().to_owned())];
+            let status = worker.status();
+            self.worker_success.get_or_create(&label).set(status.last_success.map_or(0, |time| time.seconds()));
+            self.worker_failures.get_or_create(&label).set(status.failing_steps.into());
         }
-        if let Ok(bytes) = vault.spool.free_bytes() {
-            self.free_bytes.set(bytes.try_into().unwrap_or(i64::MAX));
-        }
-        self.thumbnail_bytes.set(vault.thumbnail_cache_bytes().cast_signed());
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a string takes any text");
         text

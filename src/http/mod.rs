@@ -1,5 +1,6 @@
 //! Routes, authentication, errors and the OpenAPI document. A handler parses, calls the vault and renders.
 
+mod answer;
 mod body;
 mod caller;
 mod conditional;
@@ -28,7 +29,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 
 pub use self::{conditional::parse_range, openapi::document, server::serve};
 use self::{metrics::Metrics, problem::Problem};
-use crate::{access::Access, vault::Vault};
+use crate::vault::Vault;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -45,7 +46,8 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (stall_timeout, shutdown_timeout) = (Duration::from_secs(60), Duration::from_secs(30));
+        let stall_timeout = Duration::from_secs(60);
+        let shutdown_timeout = Duration::from_secs(30);
         Self { stall_timeout, shutdown_timeout, max_connections: 1024, cors_origins: Vec::new(), public_url: None }
     }
 }
@@ -53,7 +55,6 @@ impl Default for Options {
 /// What all requests share.
 pub struct App {
     vault: Arc<Vault>,
-    access: Access,
     options: Options,
     metrics: Metrics,
     /// Connections, and writes that outlive theirs.
@@ -64,8 +65,8 @@ type Shared = axum::extract::State<Arc<App>>;
 type Result<T> = std::result::Result<T, Problem>;
 
 impl App {
-    pub fn new(vault: Arc<Vault>, access: Access, options: Options) -> Arc<Self> {
-        Arc::new(Self { vault, access, options, metrics: Metrics::new(), tasks: TaskTracker::new() })
+    pub fn new(vault: Arc<Vault>, options: Options) -> Arc<Self> {
+        Arc::new(Self { vault, options, metrics: Metrics::new(), tasks: TaskTracker::new() })
     }
 }
 

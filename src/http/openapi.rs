@@ -16,8 +16,8 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 use super::{App, Problem, problem};
 use crate::{
     bundle::Format,
-    model::{Change, Charset, CounterRow},
-    vault::{Action, Order},
+    model::{Action, Change, Charset, CounterRow},
+    search::Order,
 };
 
 #[derive(OpenApi)]

@@ -10,8 +10,9 @@ use utoipa::IntoParams;
 
 use super::{Problem, Result};
 use crate::{
-    model::{Attributes, BatchId, CollectionName, Columns, FileName, Time, Version, limits, quoted},
-    vault::{Address, At, Paging},
+    batches::At,
+    db::Paging,
+    model::{Address, Attributes, BatchId, CollectionName, Columns, FileName, Time, Version, limits, quoted},
 };
 
 pub struct Segments<T>(pub T);

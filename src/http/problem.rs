@@ -8,10 +8,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
-    access, index,
+    error::{Error, Missing, Refusal},
+    index,
     model::Invalid,
     packs,
-    vault::{self, Missing, Refusal},
 };
 
 pub const CONTENT_TYPE: &str = "application/problem+json";
@@ -43,8 +43,16 @@ pub struct Code(pub &'static str);
 
 impl Problem {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
-        let (title, status) = (status.canonical_reason().unwrap_or_default(), status.as_u16());
-        Self { r#type: "about:blank", title, status, code, detail: detail.into(), missing: None, header: None }
+        let title = status.canonical_reason().unwrap_or_default();
+        Self {
+            r#type: "about:blank",
+            title,
+            status: status.as_u16(),
+            code,
+            detail: detail.into(),
+            missing: None,
+            header: None,
+        }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
@@ -78,8 +86,8 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let (status, body) = (StatusCode::from_u16(self.status).expect("it came from a status"), self.json());
-        let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response();
+        let status = StatusCode::from_u16(self.status).expect("it came from a status");
+        let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], self.json()).into_response();
         response.headers_mut().extend(self.header.map(|header| *header));
         response.extensions_mut().insert(Code(self.code));
         response
@@ -92,30 +100,17 @@ impl From<Invalid> for Problem {
     }
 }
 
-impl From<access::Error> for Problem {
-    fn from(error: access::Error) -> Self {
-        let detail = error.to_string();
-        match error {
-            access::Error::Unauthenticated(_) => Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail)
-                .with(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-            access::Error::Forbidden(_) => Self::new(StatusCode::FORBIDDEN, "forbidden", detail),
-            access::Error::NoToken(_) => Self::new(StatusCode::NOT_FOUND, "token_not_found", detail),
-            access::Error::Vault(error) => error.into(),
-        }
-    }
-}
-
-impl From<vault::Error> for Problem {
-    fn from(error: vault::Error) -> Self {
-        use vault::Error::{Index, Packs};
-        if matches!(error, Index(_) | Packs(_)) {
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        use Error::{Index, Packs};
+        if error.is_fault() {
             tracing::error!(cause = ?error.to_string(), "a request met a fault");
         }
         // A fault's cause names hosts and paths, so it goes to the log alone.
         let detail = error.to_string();
         match error {
-            vault::Error::Refused(refusal, _) => refused(refusal, detail),
-            vault::Error::Missing(missing) => {
+            Error::Refused { refusal, .. } => refused(refusal, detail),
+            Error::Missing(missing) => {
                 let code =
                     if missing.iter().all(|item| item.name.is_some()) { "file_not_found" } else { "batch_not_found" };
                 Self { missing: Some(missing.into()), ..Self::new(StatusCode::NOT_FOUND, code, detail) }
@@ -146,6 +141,12 @@ fn refused(refusal: Refusal, detail: String) -> Problem {
     let (status, code) = match refusal {
         Refusal::Invalid => return Problem::invalid(detail),
         Refusal::Busy => return Problem::unavailable("busy", detail),
+        Refusal::Unauthenticated => {
+            let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail);
+            return problem.with(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        Refusal::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+        Refusal::NoToken => (StatusCode::NOT_FOUND, "token_not_found"),
         Refusal::ChecksumMismatch => (StatusCode::BAD_REQUEST, "checksum_mismatch"),
         Refusal::Stalled => (StatusCode::REQUEST_TIMEOUT, "stalled"),
         Refusal::NoCollection => (StatusCode::NOT_FOUND, "collection_not_found"),

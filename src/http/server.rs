@@ -41,7 +41,9 @@ pub async fn serve(app: Arc<App>, listener: TcpListener, stop: CancellationToken
             }
         };
         if let Ok(place) = places.clone().try_acquire_owned() {
-            let (app, router, stop) = (app.clone(), router.clone(), stop.clone());
+            let app = app.clone();
+            let router = router.clone();
+            let stop = stop.clone();
             app.tasks.clone().spawn(async move {
                 app.metrics.connections.inc();
                 converse(&app, router, stream, stop).await;
@@ -92,7 +94,8 @@ async fn linger(mut stream: TcpStream) {
 async fn refuse(mut stream: TcpStream) {
     let body =
         Problem::unavailable("too_many_connections", "the server has all the connections that it can serve").json();
-    let (kind, length) = (problem::CONTENT_TYPE, body.len());
+    let kind = problem::CONTENT_TYPE;
+    let length = body.len();
     let headers = format!("content-type: {kind}\r\ncontent-length: {length}\r\nretry-after: 1\r\nconnection: close");
     let _ = stream.write_all(format!("HTTP/1.1 503 Service Unavailable\r\n{headers}\r\n\r\n{body}").as_bytes()).await;
     linger(stream).await;

@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::{
-    access::Purpose,
+    access::LinkTarget,
     model::{BatchId, CollectionName, FileName},
 };
 
@@ -30,6 +30,6 @@ pub fn file(collection: &CollectionName, id: &BatchId, name: &FileName) -> Strin
 }
 
 /// The path is decoded, since mail clients and proxies change its escapes.
-pub fn link_purpose<'a>(path: &str, query: &'a str) -> Purpose<'a> {
-    Purpose::Link { path: path.split('/').map(|segment| percent_decode_str(segment).collect()).collect(), query }
+pub fn link_target<'a>(path: &str, query: &'a str) -> LinkTarget<'a> {
+    LinkTarget { path: path.split('/').map(|segment| percent_decode_str(segment).collect()).collect(), query }
 }

@@ -1,9 +1,6 @@
 //! Batches and files as JSON.
 
-use std::borrow::Cow;
-
 use axum::{
-    Json,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -12,8 +9,10 @@ use utoipa::ToSchema;
 
 use super::{conditional::etag, urls};
 use crate::{
-    model::{Attributes, Columns, Digest, FileEntry, FileName, Media, Time, Version},
-    vault::{Batch, Committed},
+    batches::Committed,
+    disk::blocking,
+    memory::Reserved,
+    model::{Attributes, Batch, Columns, Digest, FileEntry, FileName, Media, Time, Version},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -26,6 +25,10 @@ pub struct BatchView<'a> {
     /// After a write: the archive entries that were left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     skipped: Option<Vec<String>>,
+    /// After a write: the files whose stored bytes were damaged, and have been replaced by those that it sent.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[schema(required = false, value_type = Vec<FileName>)]
+    healed: &'a [FileName],
     /// Where `limit` or `cursor` was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
@@ -35,12 +38,12 @@ pub struct BatchView<'a> {
 impl<'a> BatchView<'a> {
     pub fn new(batch: &Batch, files: &'a [FileEntry], columns: Option<&Columns>) -> Self {
         let files = files.iter().map(|entry| FileView::new(entry, columns)).collect();
-        Self { batch: select(batch.clone(), columns), files, skipped: None, next_cursor: None }
+        Self { batch: select(batch.clone(), columns), files, skipped: None, healed: &[], next_cursor: None }
     }
 }
 
 pub fn select(batch: Batch, columns: Option<&Columns>) -> Batch {
-    if columns.is_none() { batch } else { Batch { attributes: batch.attributes.select(columns).into_owned(), ..batch } }
+    Batch { attributes: batch.attributes.select(columns), ..batch }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -57,8 +60,7 @@ pub struct FileView<'a> {
     #[schema(example = "image/jpeg")]
     content_type: &'a str,
     modified_at: Time,
-    #[schema(value_type = Attributes)]
-    attributes: Cow<'a, Attributes>,
+    attributes: Attributes,
     media: Option<MediaView<'a>>,
 }
 
@@ -102,10 +104,40 @@ impl<'a> MediaView<'a> {
     }
 }
 
-/// The answer to a write: 201 where it `creates` and made a version, else 200.
-pub fn written(Committed { batch, files, changed }: &Committed, skipped: Vec<String>, creates: bool) -> Response {
-    let status = if creates && *changed { StatusCode::CREATED } else { StatusCode::OK };
-    let location = [(header::LOCATION, urls::batch(&batch.collection, &batch.batch))];
-    let view = BatchView { skipped: Some(skipped), ..BatchView::new(batch, files, None) };
-    (status, [etag(batch.version)], location, Json(view)).into_response()
+/// What kind of request a write was.
+#[derive(PartialEq)]
+pub enum WriteKind {
+    /// It answers 201 where it made a version.
+    Upload,
+    Change,
+}
+
+pub async fn written(committed: Reserved<Committed>, skipped: Vec<String>, kind: WriteKind) -> Response {
+    let Reserved { value: Committed { batch, files, changed, healed, .. }, reservation: _reservation } = committed;
+    let status = if kind == WriteKind::Upload && changed { StatusCode::CREATED } else { StatusCode::OK };
+    let tag = [etag(batch.version)];
+    let headers = [
+        (header::LOCATION, urls::batch(&batch.collection, &batch.batch)),
+        (header::CONTENT_TYPE, "application/json".into()),
+    ];
+    let text = rendered(files.len(), move |text| {
+        let view = BatchView { skipped: Some(skipped), healed: &healed, ..BatchView::new(&batch, &files, None) };
+        serde_json::to_writer(text, &view)
+    });
+    (status, tag, headers, text.await).into_response()
+}
+
+/// Renders JSON of about this many files, off the async threads if that would hold up other requests.
+pub async fn rendered(
+    files: usize,
+    render: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()> + Send + 'static,
+) -> Vec<u8> {
+    const INLINE_FILES: usize = 2000;
+    const BYTES_PER_FILE: usize = 256;
+    let work = move || {
+        let mut text = Vec::with_capacity((files + 2) * BYTES_PER_FILE);
+        render(&mut text).expect("a view is plain data");
+        text
+    };
+    if files <= INLINE_FILES { work() } else { blocking(work).await }
 }

@@ -14,9 +14,10 @@ use tokio::runtime::Handle;
 
 use super::{Body, Received, tar, zip};
 use crate::{
+    blobs::{Staging, check_upload_size},
     disk::blocking,
+    error::{Error, Refusal, Result},
     model::{Charset, FileName, Invalid, Time, limits, quoted},
-    vault::{Error, Refusal, Result, Vault},
 };
 
 const COPY_BYTES: usize = 256 << 10;
@@ -54,9 +55,12 @@ pub fn is_litter(path: &str) -> bool {
         || [".DS_Store", "Thumbs.db", "ehthumbs.db", "desktop.ini"].iter().any(|name| base.eq_ignore_ascii_case(name))
 }
 
-pub async fn unpack(vault: &Vault, format: Format, charset: Charset, body: Body) -> Result<Received> {
-    let (received, runtime, packed_bytes) = (Received::new(vault), Handle::current(), Arc::<AtomicU64>::default());
-    let (spool, max_bytes) = (vault.spool.clone(), vault.settings.max_upload_bytes);
+pub async fn unpack(staging: Staging, format: Format, charset: Charset, body: Body) -> Result<Received> {
+    let spool = staging.spool.clone();
+    let max_bytes = staging.max_bytes;
+    let received = Received::new(staging);
+    let runtime = Handle::current();
+    let packed_bytes = Arc::<AtomicU64>::default();
     let input = Input { body, chunk: Bytes::new(), runtime: runtime.clone(), bytes: packed_bytes.clone(), max_bytes };
     let buffer = vec![0; COPY_BYTES];
     let mut unpacker =
@@ -87,7 +91,7 @@ impl BufRead for Input {
             && let Some(chunk) = self.runtime.block_on(self.body.try_next()).map_err(io::Error::other)?
         {
             let bytes = self.bytes.fetch_add(chunk.len() as u64, Ordering::Relaxed) + chunk.len() as u64;
-            crate::vault::check_upload_size(bytes, self.max_bytes).map_err(io::Error::other)?;
+            check_upload_size(bytes, self.max_bytes).map_err(io::Error::other)?;
             self.chunk = chunk;
         }
         Ok(&self.chunk)
@@ -175,18 +179,21 @@ impl Unpacker {
     }
 
     pub fn link(&mut self, name: FileName, target: &str) -> Result<()> {
-        let earlier = tidy_path(target).parse().ok();
-        if !earlier.map_or(Ok(false), |earlier| self.received.staging.link(name.clone(), &earlier))? {
+        let staging = &mut self.received.staging;
+        let Some(earlier) = tidy_path(target).parse().ok().and_then(|earlier| staging.files.get(&earlier)).cloned()
+        else {
             let target = quoted(target);
             return Err(
                 Refusal::Invalid.because(format!("{name} is a hard link to {target}, which is not a file before it"))
             );
-        }
+        };
+        self.runtime.block_on(staging.add(name, earlier))?;
         Ok(())
     }
 
     fn copy(&mut self, name: &dyn std::fmt::Display, size: u64, mut content: impl Read, keep: bool) -> Result<()> {
-        let (failed, mut copied) = (|error| broken(&format!("in {name}"), error), 0);
+        let failed = |error| broken(&format!("in {name}"), error);
+        let mut copied = 0;
         while let read @ 1.. = content.read(&mut self.buffer).map_err(failed)? {
             copied += read as u64;
             self.count_bytes(read as u64)?;

@@ -92,7 +92,8 @@ fn decode_plain(value: &[u8], charset: Charset) -> Result<String, Invalid> {
 
 /// RFC 2047, as .NET and mail libraries write it: `=?utf-8?B?6K+BLmpwZw==?=`.
 fn encoded_words(value: &[u8]) -> Option<(Charset, Vec<u8>)> {
-    let (mut charset, mut bytes) = (None, Vec::new());
+    let mut charset = None;
+    let mut bytes = Vec::new();
     for word in str::from_utf8(value).ok()?.split_ascii_whitespace() {
         let fields: Vec<&str> = word.strip_prefix("=?")?.strip_suffix("?=")?.splitn(3, '?').collect();
         charset = Some(fields[0].parse().ok()?);

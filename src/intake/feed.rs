@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 
 use super::Body;
 use crate::{
+    error::{Refusal, Result},
     model::{limits, quoted},
-    vault::{Refusal, Result},
 };
 
 pub struct Feed {
@@ -29,7 +29,9 @@ pub struct Feed {
 impl Feed {
     /// Skips the preamble, which multer cannot do where that comes in pieces.
     pub async fn start(mut body: Body, boundary: &str) -> Result<(Self, Multipart<'static>)> {
-        let (delimiter, mut start, mut searched) = (format!("--{boundary}"), BytesMut::new(), 0);
+        let delimiter = format!("--{boundary}");
+        let mut start = BytesMut::new();
+        let mut searched = 0;
         let position = loop {
             if let Some(found) = memchr::memmem::find(&start[searched..], delimiter.as_bytes()) {
                 break searched + found;

@@ -2,6 +2,7 @@
 
 mod archive;
 mod disposition;
+mod document;
 mod feed;
 mod multipart;
 mod tar;
@@ -13,10 +14,12 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 pub use self::{
     archive::{Format, is_litter},
     disposition::Disposition,
+    document::Document,
 };
 use crate::{
+    blobs::Staging,
+    error::{Refusal, Result},
     model::{Change, Charset, FileName},
-    vault::{Refusal, Result, Staging, Vault},
 };
 
 pub type Body = BoxStream<'static, Result<Bytes>>;
@@ -29,30 +32,30 @@ pub struct Received {
 }
 
 impl Received {
-    pub fn new(vault: &Vault) -> Self {
-        Self { staging: vault.staging(), change: Change::default(), skipped: Vec::new() }
+    pub fn new(staging: Staging) -> Self {
+        Self { staging, change: Change::default(), skipped: Vec::new() }
     }
 
     /// A body that is one file.
-    pub async fn file(vault: &Vault, name: FileName, mut body: Body) -> Result<Self> {
-        let mut received = Self::new(vault);
+    pub async fn file(staging: Staging, name: FileName, mut body: Body) -> Result<Self> {
+        let mut received = Self::new(staging);
         while let Some(chunk) = body.try_next().await? {
             received.staging.write(&chunk).await?;
         }
         received.staging.end_file(name, None).await.map(|()| received)
     }
 
-    pub async fn multipart(vault: &Vault, content_type: &str, charset: Charset, body: Body) -> Result<Self> {
+    pub async fn multipart(staging: Staging, content_type: &str, charset: Charset, body: Body) -> Result<Self> {
         let boundary = multer::parse_boundary(content_type).ok().filter(|boundary| !boundary.is_empty());
         let boundary = boundary.ok_or_else(|| {
             Refusal::Invalid.because("the Content-Type names no boundary; let your HTTP library set that header")
         })?;
-        let mut received = Self::new(vault);
+        let mut received = Self::new(staging);
         multipart::read(body, &boundary, charset, &mut received).await.map(|()| received)
     }
 
     /// A zip, tar or tar.gz, told by its content. `None` for anything else.
-    pub async fn archive(vault: &Vault, charset: Charset, mut body: Body) -> Result<Option<Self>> {
+    pub async fn archive(staging: Staging, charset: Charset, mut body: Body) -> Result<Option<Self>> {
         let mut start = BytesMut::new();
         while start.len() < Format::SIGNATURE_BYTES
             && let Some(chunk) = body.try_next().await?
@@ -61,6 +64,6 @@ impl Received {
         }
         let Some(format) = Format::of(&start) else { return Ok(None) };
         let body = stream::iter([Ok(start.freeze())]).chain(body).boxed();
-        archive::unpack(vault, format, charset, body).await.map(Some)
+        archive::unpack(staging, format, charset, body).await.map(Some)
     }
 }

@@ -2,18 +2,20 @@
 
 use multer::Field;
 
-use super::{Body, Disposition, Received, feed::Feed};
+use super::{Body, Disposition, Document, Received, feed::Feed};
 use crate::{
-    disk::blocking,
-    model::{Attributes, Change, Charset, json, limits, quoted},
-    vault::{Refusal, Result},
+    error::{Refusal, Result},
+    model::{Attributes, Charset, limits, quoted},
 };
 
 const MANIFEST: &str = "manifest";
 
 pub async fn read(body: Body, boundary: &str, charset: Charset, received: &mut Received) -> Result<()> {
     let (mut feed, mut parts) = Feed::start(body, boundary).await?;
-    let (mut fields, mut field_bytes, mut manifest, mut count) = (Attributes::default(), 0, None, 0);
+    let mut fields = Attributes::default();
+    let mut field_bytes = 0;
+    let mut manifest = None;
+    let mut count = 0;
     while let Some(mut part) = feed.next_part(&mut parts).await? {
         count += 1;
         if count > limits::ARCHIVE_ENTRIES {
@@ -21,10 +23,12 @@ pub async fn read(body: Body, boundary: &str, charset: Charset, received: &mut R
         }
         let disposition = describe(&part, charset)?;
         if is_manifest(&disposition, &part) {
-            let text = collect(&mut feed, &mut part, limits::DOCUMENT_BYTES).await?;
-            let text = text.ok_or_else(|| Refusal::TooLarge.because("the manifest is larger than 32 MiB"))?;
+            let mut document = Document::new(&received.staging.spool, "the manifest", limits::DOCUMENT_BYTES);
+            while let Some(chunk) = feed.next_chunk(&mut part).await? {
+                document.push(&chunk).await?;
+            }
             // A form sends a field that was left blank.
-            if !text.trim_ascii().is_empty() && manifest.replace(text).is_some() {
+            if !document.is_blank() && manifest.replace(document).is_some() {
                 return Err(Refusal::Invalid.because("the upload has two manifests"));
             }
         } else if let Some(name) = disposition.file_name.as_ref().filter(|name| !name.is_empty()) {
@@ -53,8 +57,8 @@ pub async fn read(body: Body, boundary: &str, charset: Charset, received: &mut R
         }
     }
     feed.finish().await?;
-    if let Some(text) = manifest {
-        received.change = blocking(move || json::parse::<Change>(&text, "the manifest")).await?;
+    if let Some(document) = manifest {
+        received.change = document.parse(&mut received.staging.work).await?;
     }
     Ok(received.change.attributes.add_all(fields)?)
 }

@@ -10,8 +10,8 @@ use tar::{Archive, Entry, EntryType, Header};
 
 use super::archive::{Unpacker, broken};
 use crate::{
+    error::{Refusal, Result},
     model::{Charset, Time, quoted},
-    vault::{Refusal, Result},
 };
 
 const BLOCK_BYTES: usize = 512;
@@ -37,7 +37,8 @@ struct Gauged<'a, R>(R, &'a Gauge);
 
 impl<R: Read> Read for Gauged<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (read, gauge) = (self.0.read(buffer)?, self.1);
+        let read = self.0.read(buffer)?;
+        let gauge = self.1;
         gauge.ran_out.set(read == 0 && !buffer.is_empty());
         let rest = gauge.allowance.get().checked_sub(read as u64);
         gauge.allowance.set(rest.ok_or_else(|| io::Error::other("an entry's headers are longer than 1 MiB"))?);
@@ -46,7 +47,8 @@ impl<R: Read> Read for Gauged<'_, R> {
 }
 
 pub fn unpack(input: impl Read, unpacker: &mut Unpacker) -> Result<()> {
-    let (gauge, mut place) = (Gauge::default(), "at its start".to_owned());
+    let gauge = Gauge::default();
+    let mut place = "at its start".to_owned();
     let mut archive = Archive::new(Gauged(input, &gauge));
     let mut entries = archive.entries().map_err(|error| broken(&place, error))?;
     loop {
@@ -75,7 +77,8 @@ pub fn unpack(input: impl Read, unpacker: &mut Unpacker) -> Result<()> {
 
 /// Returns the entry's path.
 fn unpack_entry(mut entry: Entry<impl Read>, unpacker: &mut Unpacker) -> Result<String> {
-    let (kind, size) = (entry.header().entry_type(), entry.size());
+    let kind = entry.header().entry_type();
+    let size = entry.size();
     if kind == EntryType::XGlobalHeader {
         return unpacker.discard("a global header", size, entry).map(|()| "a global header".into());
     }

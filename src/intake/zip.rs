@@ -6,9 +6,9 @@ use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord, extra_fields::E
 
 use super::archive::{Input, Unpacker, broken};
 use crate::{
+    error::{Error, Refusal, Result},
     model::{Charset, Time},
     packs::{self, Spool},
-    vault::{Error, Refusal, Result},
 };
 
 const FILE_TYPE_BITS: u32 = 0o170_000;
@@ -29,7 +29,9 @@ pub fn unpack(mut input: Input, spool: &Spool, unpacker: &mut Unpacker) -> Resul
     let archive = ZipArchive::from_file(file.into_file(), &mut buffer).map_err(broken_directory)?;
 
     // The directory alone refuses a bomb or a million entries, before anything is unpacked.
-    let (mut entries, mut count, mut bytes) = (archive.entries(&mut buffer), 0, 0u64);
+    let mut entries = archive.entries(&mut buffer);
+    let mut count = 0;
+    let mut bytes = 0u64;
     while let Some(entry) = entries.next_entry().map_err(broken_directory)? {
         (count, bytes) = (count + 1, bytes.saturating_add(entry.uncompressed_size_hint()));
         unpacker.count_entries(1)?;
@@ -42,8 +44,9 @@ pub fn unpack(mut input: Input, spool: &Spool, unpacker: &mut Unpacker) -> Resul
 
     let mut entries = archive.entries(&mut buffer);
     while let Some(entry) = entries.next_entry().map_err(broken_directory)? {
-        let (path, kind, size) =
-            (path(&entry, unpacker.charset)?, entry.mode().value() & FILE_TYPE_BITS, entry.uncompressed_size_hint());
+        let path = path(&entry, unpacker.charset)?;
+        let kind = entry.mode().value() & FILE_TYPE_BITS;
+        let size = entry.uncompressed_size_hint();
         if size == 0 && (path.ends_with(['/', '\\']) || kind == DIRECTORY) {
             continue;
         }

@@ -47,12 +47,14 @@ pub fn jpeg(bytes: &[u8], side: u32) -> Result<Decoded, Unviewable> {
 }
 
 pub fn other(bytes: &[u8]) -> Result<Decoded, Unviewable> {
-    let (mut reader, mut limits) = (ImageReader::new(Cursor::new(bytes)).with_guessed_format()?, Limits::default());
+    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_DECODED_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
     let size = decoder.dimensions();
     check_size(size.0, size.1, decoder.color_type().bytes_per_pixel().into())?;
-    let (orientation, profile) = (decoder.orientation().unwrap_or(Orientation::NoTransforms), decoder.icc_profile());
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let profile = decoder.icc_profile();
     Ok(Decoded { pixels: DynamicImage::from_decoder(decoder)?, size, orientation, profile: profile.ok().flatten() })
 }

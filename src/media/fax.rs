@@ -44,12 +44,16 @@ impl Fax {
         (width, height): (u32, u32),
         strip_rows: u32,
     ) -> Result<GrayImage, Unviewable> {
-        let (mut page, row_bytes, mut failure) =
-            (GrayImage::from_pixel(width, height, [255].into()), width as usize, None);
+        let mut page = GrayImage::from_pixel(width, height, [255].into());
+        let row_bytes = width as usize;
+        let mut failure = None;
         let Self { encoding, end_of_line, rows_are_byte_aligned } = *self;
         for (strip, area) in strips.zip(page.chunks_mut(row_bytes * strip_rows.clamp(1, height) as usize)) {
-            let (columns, rows) = (width, (area.len() / row_bytes) as u32);
-            let (end_of_block, strict, cancel) = (false, false, None);
+            let columns = width;
+            let rows = (area.len() / row_bytes) as u32;
+            let end_of_block = false;
+            let strict = false;
+            let cancel = None;
             let settings = DecodeSettings {
                 columns,
                 rows,

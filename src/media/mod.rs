@@ -12,5 +12,5 @@ pub use self::{
     ffmpeg::{demuxer, poster},
     probe::{has_media, probe},
     sniff::{SNIFF_BYTES, content_type, is_safe_inline},
-    thumbnail::{Unviewable, can_decode, thumbnail},
+    thumbnail::{MAX_DECODED_BYTES, Unviewable, can_decode, thumbnail},
 };

@@ -39,7 +39,8 @@ fn picture(content_type: &str, file: &mut (impl BufRead + Seek)) -> Option<Media
         }
         _ => MediaSource::seekable(file).and_then(|source| MediaParser::new().parse_exif(source)).ok(),
     };
-    let (mut is_turned, mut captured_at) = (false, None);
+    let mut is_turned = false;
+    let mut captured_at = None;
     for entry in exif.into_iter().flatten().filter(|entry| entry.ifd() == IfdIndex::MAIN) {
         match (entry.tag().tag(), entry.value()) {
             (Some(ExifTag::Orientation), Some(value)) => is_turned = matches!(value.try_as_integer(), Some(5..=8)),
@@ -65,7 +66,8 @@ fn track(file: &mut (impl Read + Seek)) -> Option<Media> {
     let track = MediaParser::new().parse_track(MediaSource::seekable(&mut *file).ok()?).ok()?;
     let number = |tag| track.get(tag)?.try_as_integer().filter(|number| *number > 0);
     let dimensions = number(TrackInfoTag::Width).zip(number(TrackInfoTag::Height)).map(|(width, height)| {
-        let (width, height) = (width as u32, height as u32);
+        let width = width as u32;
+        let height = height as u32;
         if is_turned(file, 0..u64::MAX, &[b"moov", b"trak", b"tkhd"]).unwrap_or(false) {
             (height, width)
         } else {

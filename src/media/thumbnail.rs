@@ -62,20 +62,22 @@ fn encode(
 ) -> Result<Vec<u8>, Unviewable> {
     let scale = (f64::from(side) / f64::from(width.max(height))).min(1.0);
     let [width, height] = [width, height].map(|length| ((f64::from(length) * scale).round() as u32).max(1));
-    let (has_colour, from) = (pixels.color().has_color() || pixels.has_alpha(), (pixels.width(), pixels.height()));
+    let has_colour = pixels.color().has_color() || pixels.has_alpha();
+    let from = (pixels.width(), pixels.height());
     let (samples, pixel_type, colour) = match has_colour {
         true => (on_white(pixels).into_raw(), PixelType::U8x3, ColorType::Rgb),
         false => (pixels.into_luma8().into_raw(), PixelType::U8, ColorType::Luma),
     };
-    let (source, mut small) =
-        (Image::from_vec_u8(from.0, from.1, samples, pixel_type)?, Image::new(width, height, pixel_type));
+    let source = Image::from_vec_u8(from.0, from.1, samples, pixel_type)?;
+    let mut small = Image::new(width, height, pixel_type);
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom));
     Resizer::new().resize(&source, &mut small, &options)?;
     let small: Option<DynamicImage> = match has_colour {
         true => RgbImage::from_raw(width, height, small.into_vec()).map(Into::into),
         false => GrayImage::from_raw(width, height, small.into_vec()).map(Into::into),
     };
-    let (mut small, mut jpeg) = (small.expect("the buffer was made for this size"), Vec::new());
+    let mut small = small.expect("the buffer was made for this size");
+    let mut jpeg = Vec::new();
     small.apply_orientation(orientation);
     let mut encoder = Encoder::new(&mut jpeg, QUALITY);
     encoder.set_sampling_factor(SamplingFactor::R_4_2_0);

@@ -25,7 +25,8 @@ const T4_OPTIONS: Tag = Tag::Unknown(292);
 /// The first page's size, and the number of pages.
 pub fn outline(file: impl Read + Seek) -> Option<((u32, u32), u32)> {
     let mut decoder = Decoder::new(file).ok()?;
-    let (size, mut pages) = (decoder.dimensions().ok()?, 1);
+    let size = decoder.dimensions().ok()?;
+    let mut pages = 1;
     while pages < MAX_PAGES && decoder.more_images() && decoder.next_image().is_ok() {
         pages += 1;
     }
@@ -55,7 +56,8 @@ pub fn decode(mut bytes: Vec<u8>, page: u32) -> Result<Decoded, Unviewable> {
     .map(&mut number);
     let strips = strips(&mut tags, bytes.len());
     let palette = tags.find_tag_unsigned_vec::<u16>(Tag::ColorMap)?.filter(|_| photometric == Some(PALETTE.into()));
-    let (order, directory) = (tags.byte_order(), tags.ifd_pointer().map_or(0, |pointer| pointer.0 as usize));
+    let order = tags.byte_order();
+    let directory = tags.ifd_pointer().map_or(0, |pointer| pointer.0 as usize);
     if fill_order == Some(2) {
         let span = strips.iter().map(|strip| strip.len()).sum::<usize>() <= bytes.len();
         strips.iter().filter(|_| span).flat_map(Range::clone).for_each(|at| bytes[at] = bytes[at].reverse_bits());
@@ -115,7 +117,8 @@ fn read_pixels(
 ) -> Result<DynamicImage, Unviewable> {
     let ((width, height), colour) = (decoder.dimensions()?, decoder.colortype()?);
     let unsupported = || Unviewable(format!("its colours, {colour:?}, are not supported"));
-    let (channels, bits) = (usize::from(colour.num_samples()), colour.bit_depth());
+    let channels = usize::from(colour.num_samples());
+    let bits = colour.bit_depth();
     check_size(
         width,
         height,
@@ -155,7 +158,9 @@ fn read_pixels(
             map(&|ink| [0, 1, 2].map(|band| (u16::from(!ink[band]) * u16::from(!ink[3]) / 255) as u8))
         }
         (ColorType::YCbCr(_), _) if is_jpeg => map(&|pixel| {
-            let (luma, blue, red) = (f32::from(pixel[0]), f32::from(pixel[1]) - 128.0, f32::from(pixel[2]) - 128.0);
+            let luma = f32::from(pixel[0]);
+            let blue = f32::from(pixel[1]) - 128.0;
+            let red = f32::from(pixel[2]) - 128.0;
             [luma + 1.402 * red, luma - 0.344 * blue - 0.714 * red, luma + 1.772 * blue]
                 .map(|value| value.round() as u8)
         }),
@@ -166,7 +171,8 @@ fn read_pixels(
 
 /// One byte for each sample. Every row starts on a whole byte.
 fn unpack(packed: &[u8], width: usize, bits: u8) -> Vec<u8> {
-    let (bits, mask) = (usize::from(bits), (1 << bits) - 1);
+    let mask = (1 << bits) - 1;
+    let bits = usize::from(bits);
     let rows = packed.chunks_exact((width * bits).div_ceil(8));
     rows.flat_map(|row| (0..width).map(move |x| row[x * bits / 8] >> (8 - bits - x * bits % 8) & mask)).collect()
 }

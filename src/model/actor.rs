@@ -1,9 +1,9 @@
 //! Who did something.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Actor {
     /// The token's name.
     #[serde(rename = "actor")]
@@ -22,4 +22,12 @@ impl Actor {
     pub fn server() -> Self {
         Self::named("(server)")
     }
+}
+
+/// Who sends a write, and how.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub actor: Actor,
+    pub idempotency_key: Option<String>,
+    pub may_create_collection: bool,
 }

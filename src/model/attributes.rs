@@ -1,107 +1,129 @@
 //! Free-form JSON columns. Values stay JSON text, so a 20-digit account number keeps every digit.
 
-use std::{borrow::Cow, collections::BTreeMap, str::FromStr};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+    sync::Arc,
+};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use itertools::{EitherOrBoth, Itertools};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer, de,
+    ser::{self, SerializeMap},
+};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::{ColumnName, Invalid, json, limits};
 
+/// Ends each name and each value. Neither a name nor JSON text can hold it.
+const END: char = '\0';
+
 /// Any JSON values, by name. In a change they merge with the stored ones, and `null` removes one.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, ToSchema)]
 #[schema(value_type = HashMap<String, serde_json::Value>, example = json!({"policy": "P-1881"}))]
-pub struct Attributes(#[serde(deserialize_with = "json::unique_keys")] BTreeMap<ColumnName, Value>);
+pub struct Attributes(
+    // Each name and its compact JSON, in name order. One text takes no more memory than the request that sent it,
+    // and a clone shares it.
+    Arc<str>,
+);
 
 impl Attributes {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &ColumnName> {
-        self.0.keys()
-    }
-
-    /// A value as filters see it: a string's content, or else its JSON.
+    /// Returns a value as filters see it: a string's content, or else its JSON.
     pub fn text(&self, name: &ColumnName) -> Option<Cow<'_, str>> {
-        self.0.get(name).map(Value::text)
+        self.entries().find(|(found, _)| *found == name.as_str()).map(|(_, json)| text_of(json))
     }
 
-    pub fn texts(&self) -> impl Iterator<Item = (&ColumnName, Cow<'_, str>)> {
-        self.0.iter().map(|(name, value)| (name, value.text()))
+    pub fn texts(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        self.entries().map(|(name, json)| (name, text_of(json)))
     }
 
-    /// What the limits count: the length as compact JSON, and 0 for none.
+    /// Returns what the limits count: the length as compact JSON, and 0 for none.
     pub fn bytes(&self) -> usize {
-        let entries = self.0.iter().map(|(name, value)| name.as_str().len() + value.0.get().len() + 4);
-        entries.sum::<usize>() + usize::from(!self.is_empty())
+        self.0.len() + 2 * self.count() + usize::from(!self.is_empty())
     }
 
     /// Adds a string from a form field or a parameter.
     pub fn add_text(&mut self, name: ColumnName, text: &str) -> Result<(), Invalid> {
-        self.add(name, Value(serde_json::value::to_raw_value(text).expect("a string is JSON")))
+        let json = serde_json::to_string(text).expect("a string is JSON");
+        self.add_all(Self::of([(name.as_str(), json.as_str())]))
     }
 
     /// Joins two parts of one request.
     pub fn add_all(&mut self, other: Self) -> Result<(), Invalid> {
-        other.0.into_iter().try_for_each(|(name, value)| self.add(name, value))
-    }
-
-    fn add(&mut self, name: ColumnName, value: Value) -> Result<(), Invalid> {
-        if self.0.get(&name).is_some_and(|earlier| *earlier != value) {
-            return Err(Invalid(format!("the attribute {name} is given twice, with different values")));
+        if let Some(((name, _), _)) =
+            self.beside(&other).filter_map(EitherOrBoth::both).find(|(ours, theirs)| ours != theirs)
+        {
+            return Err(Invalid(format!("the attribute {name:?} is given twice, with different values")));
         }
-        self.0.insert(name, value);
+        *self = Self::of(self.beside(&other).map(EitherOrBoth::into_right));
         Ok(())
     }
 
     pub fn merge(&mut self, change: &Self) {
-        for (name, value) in &change.0 {
-            match value.0.get() {
-                "null" => self.0.remove(name),
-                _ => self.0.insert(name.clone(), value.clone()),
-            };
+        if !change.is_empty() {
+            *self = Self::of(self.beside(change).map(EitherOrBoth::into_right).filter(|(_, json)| *json != "null"));
         }
     }
 
-    /// The names whose values differ between the two.
+    /// Returns the names whose values differ between the two.
     pub fn differences(&self, other: &Self) -> Vec<ColumnName> {
-        let changed = self.0.iter().filter(|(name, value)| other.0.get(name) != Some(value)).map(|(name, _)| name);
-        let added = other.names().filter(|name| !self.0.contains_key(name));
-        itertools::merge(changed, added).cloned().collect()
+        if self == other {
+            return Vec::new();
+        }
+        let differing = self.beside(other).filter(|pair| pair.as_ref().left() != pair.as_ref().right());
+        differing.map(|pair| ColumnName::stored(pair.into_left().0)).collect()
     }
 
-    pub fn select(&self, columns: Option<&Columns>) -> Cow<'_, Self> {
-        let Some(columns) = columns else { return Cow::Borrowed(self) };
-        let chosen = columns.0.iter().filter_map(|name| Some((name.clone(), self.0.get(name)?.clone())));
-        Cow::Owned(Self(chosen.collect()))
-    }
-}
-
-/// Compact JSON text, so that layout makes no difference to equality or size.
-#[derive(Clone, Debug)]
-struct Value(Box<RawValue>);
-
-impl Value {
-    fn text(&self) -> Cow<'_, str> {
-        let json = self.0.get();
-        match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-            Some(content) if !content.contains('\\') => content.into(),
-            Some(_) => serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned),
-            None => json.into(),
+    pub fn select(&self, columns: Option<&Columns>) -> Self {
+        match columns {
+            Some(Columns(chosen)) => Self::of(self.entries().filter(|(name, _)| chosen.contains(*name))),
+            None => self.clone(),
         }
     }
+
+    /// The entries come in name order.
+    fn of<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut text = String::new();
+        for part in entries.into_iter().flat_map(<[&str; 2]>::from) {
+            text.push_str(part);
+            text.push(END);
+        }
+        if text.is_empty() { Self::default() } else { Self(text.into()) }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split_terminator(END).tuples()
+    }
+
+    fn count(&self) -> usize {
+        self.0.bytes().filter(|byte| *byte == END as u8).count() / 2
+    }
+
+    /// Pairs the entries of the two by name.
+    fn beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = EitherOrBoth<(&'a str, &'a str)>> {
+        self.entries().merge_join_by(other.entries(), |ours, theirs| ours.0.cmp(theirs.0))
+    }
 }
 
-impl PartialEq for Value {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.get() == other.0.get()
+fn text_of(json: &str) -> Cow<'_, str> {
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(content) if !content.contains('\\') => content.into(),
+        Some(_) => serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned),
+        None => json.into(),
     }
 }
 
 /// Drops the white space of valid JSON and spells each string one way, leaving numbers as they were written.
 fn compact(json: &str) -> Result<String, String> {
-    let (mut output, mut rest, mut depth) = (String::with_capacity(json.len()), json, 0);
+    let mut output = String::with_capacity(json.len());
+    let mut rest = json;
+    let mut depth = 0;
     while let Some(next) = rest.chars().next() {
         if next == '"' {
             let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<serde_json::Value>();
@@ -122,37 +144,58 @@ fn compact(json: &str) -> Result<String, String> {
     Ok(output)
 }
 
-impl Serialize for Value {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() { self.0.serialize(serializer) } else { self.0.get().serialize(serializer) }
+/// In rows, each value is a string that holds its JSON.
+impl Serialize for Attributes {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        let is_json = output.is_human_readable();
+        let mut map = output.serialize_map(Some(self.count()))?;
+        for (name, json) in self.entries() {
+            match is_json {
+                true => {
+                    map.serialize_entry(name, serde_json::from_str::<&RawValue>(json).map_err(ser::Error::custom)?)?
+                }
+                false => map.serialize_entry(name, json)?,
+            }
+        }
+        map.end()
     }
 }
 
-impl<'de> Deserialize<'de> for Value {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = if deserializer.is_human_readable() {
-            compact(Box::<RawValue>::deserialize(deserializer)?.get()).map_err(de::Error::custom)?
+impl<'de> Deserialize<'de> for Attributes {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        if input.is_human_readable() {
+            let entries: BTreeMap<ColumnName, Compact> = json::unique_keys(input)?;
+            Ok(Self::of(entries.iter().map(|(name, Compact(json))| (name.as_str(), json.as_str()))))
         } else {
-            String::deserialize(deserializer)?
-        };
-        RawValue::from_string(json).map(Self).map_err(de::Error::custom)
+            Vec::<(&str, &str)>::deserialize(input).map(Self::of)
+        }
+    }
+}
+
+/// Compact JSON text, so that layout makes no difference to equality or size.
+struct Compact(String);
+
+impl<'de> Deserialize<'de> for Compact {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        compact(Box::<RawValue>::deserialize(input)?.get()).map(Self).map_err(de::Error::custom)
     }
 }
 
 /// The attributes that an answer should carry.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Columns(pub Vec<ColumnName>);
+#[derive(Clone, Debug, Default)]
+pub struct Columns(BTreeSet<Box<str>>);
+
+impl FromIterator<ColumnName> for Columns {
+    fn from_iter<I: IntoIterator<Item = ColumnName>>(names: I) -> Self {
+        Self(names.into_iter().map(|name| name.as_str().into()).collect())
+    }
+}
 
 impl FromStr for Columns {
     type Err = Invalid;
 
     fn from_str(list: &str) -> Result<Self, Invalid> {
-        list.split(',')
-            .map(str::trim)
-            .filter(|name| !name.is_empty())
-            .map(str::parse)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(ColumnName::from_str).collect()
     }
 }
 

@@ -1,25 +1,23 @@
 //! A file, and where its bytes are.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Attributes, Digest, FileName, PackId, Time, Version};
 
 /// One file's bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Blob {
     pub size: u64,
     pub blake3: Digest,
     pub crc32: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
     pub pack: PackId,
     pub offset: u64,
 }
 
 /// What a picture or a video says about itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Media {
     /// Width and height as shown, after any rotation.
     pub dimensions: Option<(u32, u32)>,
@@ -29,8 +27,8 @@ pub struct Media {
     pub duration_millis: Option<u64>,
 }
 
-/// The value of a file row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A file without its name.
+#[derive(Clone, Debug, PartialEq)]
 pub struct File {
     pub blob: Blob,
     /// `None` for an empty file.
@@ -44,9 +42,12 @@ pub struct File {
 }
 
 impl File {
-    /// Whether a client could tell the two apart.
-    pub fn looks_like(&self, other: &Self) -> bool {
-        (self.blob, self.modified_at, &self.attributes) == (other.blob, other.modified_at, &other.attributes)
+    /// Tells whether this is the same file in the same state. An identical twin is another file.
+    pub fn is_unchanged_from(&self, other: &Self) -> bool {
+        self.lineage == other.lineage
+            && self.blob == other.blob
+            && self.modified_at == other.modified_at
+            && self.attributes == other.attributes
     }
 }
 

@@ -35,9 +35,13 @@ pub const PAGE_ITEMS: usize = 1000;
 pub const DEFAULT_PAGE_ITEMS: usize = 100;
 /// Rows that one page of a search may examine before it returns a cursor.
 pub const PAGE_ROWS: usize = 10_000;
+/// Names and attributes after which a page of a list ends.
+pub const PAGE_BYTES: usize = MIB;
 pub const AGGREGATE_PAGE_ROWS: usize = 100_000;
 /// File names that a version's summary or an event lists. Counts cover the rest.
 pub const LISTED_NAMES: usize = 100;
 pub const CONDITIONS: usize = 32;
+/// Attributes that a multiget can pick.
+pub const COLUMNS: usize = 10_000;
 pub const COUNTER_COLUMNS: usize = 100;
 pub const THUMBNAIL_SIDES: std::ops::RangeInclusive<u32> = 16..=4096;

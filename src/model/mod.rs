@@ -1,11 +1,15 @@
 //! The words of the archive as types. Each is checked once, at the edge, so inner code cannot hold a bad one.
 
 mod actor;
+mod address;
 mod attributes;
+mod batch;
 mod change;
 mod digest;
+mod event;
 mod file;
 mod filter;
+mod grant;
 mod id;
 pub mod json;
 pub mod limits;
@@ -14,12 +18,16 @@ mod policy;
 mod precondition;
 mod time;
 
-pub use actor::Actor;
+pub use actor::{Actor, Origin};
+pub use address::Address;
 pub use attributes::{Attributes, Columns};
+pub use batch::{Batch, Counts, Summary, Totals};
 pub use change::{Change, FileChange};
 pub use digest::Digest;
+pub use event::{Action, Event};
 pub use file::{Blob, File, FileEntry, Location, Media};
 pub use filter::Condition;
+pub use grant::{Grant, Right, Scope};
 pub use id::{PackId, RandomId, StoreId, UploadId};
 pub use names::{BatchId, CollectionName, ColumnName, CounterRow, FileName, SnapshotName, TokenName};
 pub use policy::{Charset, Policy, PolicyChange, Retention};
@@ -30,7 +38,7 @@ pub use time::{Clock, Time};
 pub type Version = u64;
 
 /// The store format that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// Input that breaks a rule. The text names the value and the right form.
 #[derive(Debug, thiserror::Error)]

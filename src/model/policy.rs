@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{Invalid, Time, json, quoted};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Policy {
     /// New batches expire this long after their upload.
     #[schema(value_type = Option<u64>, minimum = 1)]
@@ -57,7 +57,7 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Retention {
     pub expires_at: Option<Time>,
     pub retain_until: Option<Time>,

@@ -25,6 +25,10 @@ impl Tags {
 }
 
 impl Precondition {
+    pub fn is_empty(&self) -> bool {
+        self.must_match.is_none() && self.must_not_match.is_none()
+    }
+
     /// `current` is `None` where there is nothing yet.
     pub fn holds(&self, current: Option<&str>) -> bool {
         let matches = |tags: &Tags| current.is_some_and(|tag| tags.include(tag));

@@ -15,6 +15,9 @@ use utoipa::ToSchema;
 
 use super::{Invalid, quoted};
 
+/// How far apart the clocks of two servers are taken to be at most.
+const CLOCK_SKEW: Duration = Duration::from_mins(5);
+
 /// An RFC 3339 time with any offset, or a plain date, which means its midnight in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
 #[schema(value_type = String, example = "2026-03-01T09:30:00Z")]
@@ -44,6 +47,22 @@ impl Time {
 
     pub fn plus(self, duration: Duration) -> Self {
         Self::from_micros(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+
+    /// Returns how long after `earlier` this is, or zero.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros((self.0 - earlier.0).max(0).cast_unsigned())
+    }
+
+    /// Tells whether a wait that began at this time is over. One that has not begun by `now` was dated by a clock
+    /// that has since been put back, and counts as over, or it might last for years.
+    pub fn has_lasted(self, wait: Duration, now: Self) -> bool {
+        self.plus(wait) <= now || self.is_far_ahead_of(now)
+    }
+
+    /// Tells whether this is later than any server's clock could show at `now`.
+    pub fn is_far_ahead_of(self, now: Self) -> bool {
+        self > now.plus(CLOCK_SKEW)
     }
 
     pub fn timestamp(self) -> Timestamp {
@@ -110,6 +129,10 @@ impl Clock {
 
     pub fn advance(&self, duration: Duration) {
         self.offset_micros.fetch_add(duration.as_micros() as i64, Ordering::Relaxed);
+    }
+
+    pub fn rewind(&self, duration: Duration) {
+        self.offset_micros.fetch_sub(duration.as_micros() as i64, Ordering::Relaxed);
     }
 }
 

@@ -18,7 +18,8 @@ impl Packs {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Vec<(Location, Error)>> {
         blobs.sort_unstable_by_key(|(location, _)| *location);
-        let (mut sound, mut damaged) = (0, Vec::new());
+        let mut sound = 0;
+        let mut damaged = Vec::new();
         match self.check_run(&blobs, &mut sound, throttle, progress).await {
             Err(Error::Damaged { .. }) => {}
             other => return other.map(|()| damaged),
@@ -43,7 +44,8 @@ impl Packs {
         let mut content = ContentBuilder::default();
         blobs.iter().for_each(|(location, blob)| content.blob(*blob, Some(*location)));
         let size = content.size();
-        let (mut pieces, mut piece) = (self.read(content.finish().into(), 0..size), Bytes::new());
+        let mut pieces = self.read(content.finish().into(), 0..size);
+        let mut piece = Bytes::new();
         for (location, blob) in blobs {
             let mut hasher = blake3::Hasher::new();
             while let left @ 1.. = blob.size - hasher.count() {

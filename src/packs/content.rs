@@ -6,6 +6,9 @@ use bytes::Bytes;
 
 use crate::model::{Blob, Location};
 
+/// Literal parts stay below twice this. They are then always sent as copies, and a slow client keeps no layout alive.
+const LITERAL_BYTES: usize = 16 << 10;
+
 pub struct Content {
     pub(super) literal: Bytes,
     pub(super) parts: Vec<Part>,
@@ -34,6 +37,11 @@ impl Content {
     pub fn size(&self) -> u64 {
         self.parts.last().map_or(0, |part| part.range.end)
     }
+
+    /// Returns the memory that it takes.
+    pub fn footprint(&self) -> u64 {
+        (self.literal.len() + size_of_val(self.parts.as_slice())) as u64
+    }
 }
 
 #[derive(Default)]
@@ -48,11 +56,16 @@ impl ContentBuilder {
     }
 
     pub fn literal(&mut self, bytes: &[u8]) {
-        match self.parts.last_mut() {
-            Some(Part { range, source: Source::Literal(_) }) => range.end += bytes.len() as u64,
-            _ => self.push(bytes.len() as u64, Source::Literal(self.literal.len())),
+        for piece in bytes.chunks(LITERAL_BYTES) {
+            let size = piece.len() as u64;
+            match self.parts.last_mut() {
+                Some(Part { range, source: Source::Literal(_) }) if range.end - range.start < LITERAL_BYTES as u64 => {
+                    range.end += size;
+                }
+                _ => self.push(size, Source::Literal(self.literal.len())),
+            }
+            self.literal.extend_from_slice(piece);
         }
-        self.literal.extend_from_slice(bytes);
     }
 
     pub fn blob(&mut self, blob: Blob, location: Option<Location>) {

@@ -13,7 +13,8 @@ use crate::{
     model::{Blob, Digest},
 };
 
-const BUFFER_BYTES: usize = 1 << 20;
+/// A draft has two buffers: one is filled while the other goes to the disk.
+pub const BUFFER_BYTES: usize = 1 << 20;
 
 pub struct Draft {
     spool: Spool,
@@ -21,6 +22,7 @@ pub struct Draft {
     file: Option<Arc<SpoolFile>>,
     flushing: Option<JoinHandle<Result<Flushed>>>,
     buffer: Vec<u8>,
+    buffer_limit: usize,
     /// Where the buffer goes in the file.
     buffer_offset: u64,
     open_blob: OpenBlob,
@@ -57,15 +59,38 @@ impl OpenBlob {
 
 impl Draft {
     pub fn new(spool: Spool) -> Self {
-        let (buffer, open_blob, offsets) = Default::default();
-        Self { spool, file: None, flushing: None, buffer, buffer_offset: 0, open_blob, offsets, blob_bytes: 0 }
+        Self::with_buffers_of(BUFFER_BYTES, spool)
+    }
+
+    pub fn with_buffers_of(buffer_limit: usize, spool: Spool) -> Self {
+        Self {
+            spool,
+            file: None,
+            flushing: None,
+            buffer: Vec::new(),
+            buffer_limit,
+            buffer_offset: 0,
+            open_blob: OpenBlob::default(),
+            offsets: HashMap::new(),
+            blob_bytes: 0,
+        }
     }
 
     /// Adds to the open blob.
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        for piece in bytes.chunks(BUFFER_BYTES) {
-            self.open_blob.update(piece);
-            if self.buffer.len() + piece.len() > BUFFER_BYTES {
+        self.open_blob.update(bytes);
+        self.append(bytes).await
+    }
+
+    /// Makes room for a blob that is copied as it is stored, with [`Self::append`], and returns its offset.
+    pub(super) fn begin_copy(&mut self, blob: &Blob) -> u64 {
+        self.blob_bytes += blob.size;
+        self.length()
+    }
+
+    pub(super) async fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        for piece in bytes.chunks(self.buffer_limit) {
+            if self.buffer.len() + piece.len() > self.buffer_limit {
                 self.start_flush().await?;
             }
             self.buffer.extend_from_slice(piece);
@@ -117,7 +142,8 @@ impl Draft {
 
     /// A new draft with only these blobs, which are distinct and not empty, in this order.
     pub async fn select(&mut self, blobs: &[Blob]) -> Result<Self> {
-        let (source, mut selection) = (self.flush().await?, Self::new(self.spool.clone()));
+        let source = self.flush().await?;
+        let mut selection = Self::new(self.spool.clone());
         let mut slices = Vec::new();
         for blob in blobs {
             let offset = self.offset(blob).expect("the caller selects from this draft");
@@ -126,7 +152,8 @@ impl Draft {
             selection.buffer_offset += stored_bytes(blob);
             selection.blob_bytes += blob.size;
         }
-        let (spool, length) = (self.spool.clone(), selection.buffer_offset);
+        let spool = self.spool.clone();
+        let length = selection.buffer_offset;
         let copy = move || {
             spool.check_room(length)?;
             let mut output = std::io::BufWriter::with_capacity(BUFFER_BYTES, spool.create()?);
@@ -142,7 +169,8 @@ impl Draft {
     /// Ends the pack with its trailer, and syncs it.
     pub async fn seal(&mut self, trailer: &Trailer) -> Result<Arc<SpoolFile>> {
         trailer.append_to(&mut self.buffer);
-        let (length, write) = (self.length(), self.take_buffer().await?);
+        let length = self.length();
+        let write = self.take_buffer().await?;
         let seal = move || {
             let (file, _) = write()?;
             // A repeat that was taken back may have reached further.
@@ -181,7 +209,9 @@ impl Draft {
     /// Swaps the buffer for an empty one, and returns the blocking call that writes it.
     async fn take_buffer(&mut self) -> Result<impl FnOnce() -> Result<Flushed> + use<>> {
         let spare = self.finish_flush().await?;
-        let (spool, file, offset) = (self.spool.clone(), self.file.clone(), self.buffer_offset);
+        let spool = self.spool.clone();
+        let file = self.file.clone();
+        let offset = self.buffer_offset;
         self.buffer_offset = self.length();
         let mut buffer = mem::replace(&mut self.buffer, spare);
         Ok(move || {

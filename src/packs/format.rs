@@ -49,7 +49,8 @@ impl Trailer {
     pub(super) fn append_to(&self, pack: &mut Vec<u8>) {
         let start = pack.len();
         serde_json::to_writer(&mut *pack, self).expect("a trailer is plain data");
-        let (length, crc32) = (pack.len() - start, crc32fast::hash(&pack[start..]));
+        let length = pack.len() - start;
+        let crc32 = crc32fast::hash(&pack[start..]);
         pack.put_u32_le(length as u32);
         pack.put_u32_le(crc32);
         pack.put_u32_le(FORMAT_VERSION);
@@ -72,7 +73,9 @@ impl Packs {
         let size = self.storage.size(&path).await?.ok_or_else(|| unreadable("is missing"))?;
         let end = size.checked_sub(FOOTER_BYTES).ok_or_else(damaged)?;
         let mut footer = self.storage.read(&path, end..size).await?;
-        let (length, crc32, format) = (footer.get_u32_le(), footer.get_u32_le(), footer.get_u32_le());
+        let length = footer.get_u32_le();
+        let crc32 = footer.get_u32_le();
+        let format = footer.get_u32_le();
         let start = end.checked_sub(length.into()).filter(|_| footer == MAGIC[..]).ok_or_else(damaged)?;
         if format > FORMAT_VERSION {
             return Err(unreadable(&format!("has format {format}, which needs a newer batchvault")));

@@ -38,7 +38,8 @@ impl LocalStorage {
 #[async_trait]
 impl Storage for LocalStorage {
     async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()> {
-        let (path, folders) = (self.root.join(path), self.folders.clone());
+        let path = self.root.join(path);
+        let folders = self.folders.clone();
         let add = move || {
             let folder = disk::parent(&path);
             let making = folders.lock();
@@ -55,13 +56,15 @@ impl Storage for LocalStorage {
     }
 
     async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
-        let (path, mut buffer) = (self.root.join(path), Buffer::new((range.end - range.start) as usize));
+        let path = self.root.join(path);
+        let mut buffer = Buffer::new((range.end - range.start) as usize);
         let cached = read_cached(&path, buffer.as_mut(), range.start).unwrap_or(0);
         if cached == buffer.length {
             return Ok(Bytes::from_owner(buffer));
         }
         blocking(move || {
-            let (rest, offset) = (&mut buffer.as_mut()[cached..], range.start + cached as u64);
+            let rest = &mut buffer.as_mut()[cached..];
+            let offset = range.start + cached as u64;
             let read = File::open(&path).and_then(|file| file.read_exact_at(rest, offset));
             read.map(|()| Bytes::from_owner(buffer)).map_err(|error| read_error(&path, error))
         })
@@ -83,12 +86,16 @@ impl Storage for LocalStorage {
 
     /// Hard links cost neither time nor space, so only real copies are throttled.
     async fn copy(&self, pairs: Vec<(String, String)>, throttle: &Throttle) -> Result<Vec<String>> {
-        let (root, throttle, making) = (self.root.clone(), throttle.clone(), self.folders.clone());
+        let root = self.root.clone();
+        let throttle = throttle.clone();
+        let making = self.folders.clone();
         let runtime = tokio::runtime::Handle::current();
         blocking(move || {
-            let (mut folders, mut missing) = (BTreeSet::new(), Vec::new());
+            let mut folders = BTreeSet::new();
+            let mut missing = Vec::new();
             for (from, to) in pairs {
-                let (source, target) = (root.join(&from), root.join(to));
+                let source = root.join(&from);
+                let target = root.join(to);
                 if folders.insert(disk::parent(&target).to_owned()) {
                     let _making = making.lock();
                     disk::create_directory(disk::parent(&target))?;
@@ -144,7 +151,8 @@ impl Storage for LocalStorage {
 }
 
 fn copy_file(source: &Path, target: &Path, mut pace: impl FnMut(u64)) -> io::Result<()> {
-    let (source, mut copy) = (File::open(source)?, SpoolFile::new_in(disk::parent(target))?);
+    let source = File::open(source)?;
+    let mut copy = SpoolFile::new_in(disk::parent(target))?;
     while let copied @ 1.. = io::copy(&mut io::Read::take(&source, 4 << 20), copy.as_file_mut())? {
         pace(copied);
     }

@@ -2,6 +2,7 @@
 
 mod check;
 mod content;
+mod copy;
 mod draft;
 mod format;
 mod local;
@@ -15,7 +16,7 @@ use std::{io, sync::Arc};
 use futures_util::{Stream, TryStreamExt};
 
 pub use content::{Content, ContentBuilder};
-pub use draft::Draft;
+pub use draft::{BUFFER_BYTES, Draft};
 pub use format::{Stamp, Trailer, TrailerFile};
 pub use local::LocalStorage;
 pub use s3::S3Storage;

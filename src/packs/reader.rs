@@ -38,13 +38,24 @@ struct LargeBlob {
 
 impl Packs {
     pub fn read(&self, content: Arc<Content>, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
-        let (packs, shape) = (self.clone(), self.storage.read_shape());
+        self.read_in(self.storage.read_shape(), content, range)
+    }
+
+    pub fn read_in(
+        &self,
+        shape: ReadShape,
+        content: Arc<Content>,
+        range: Range<u64>,
+    ) -> BoxStream<'static, Result<Bytes>> {
+        let packs = self.clone();
         let spans = stream::iter(plan(content.clone(), range.clone(), shape)).map(move |step| {
-            let (packs, content, range) = (packs.clone(), content.clone(), range.clone());
+            let packs = packs.clone();
+            let content = content.clone();
+            let range = range.clone();
             async move {
                 let (start, pieces) = match step {
                     Step::Parts(parts) => {
-                        (content.parts[parts.start].range.start, packs.read_parts(&content, parts).await?)
+                        (content.parts[parts.start].range.start, packs.read_parts(shape, &content, parts).await?)
                     }
                     Step::Chunks(large, chunks) => {
                         (large.position + chunks.start, vec![packs.read_chunks(&large, chunks).await?])
@@ -60,13 +71,13 @@ impl Packs {
         self.read(Arc::new(Content::of(blob, location)), 0..blob.size)
     }
 
-    async fn read_parts(&self, content: &Content, parts: Range<usize>) -> Result<Vec<Bytes>> {
+    async fn read_parts(&self, shape: ReadShape, content: &Content, parts: Range<usize>) -> Result<Vec<Bytes>> {
         let parts = &content.parts[parts];
         let blobs = parts.iter().filter_map(|part| match &part.source {
             Source::Blob(blob, location) => Some((*location, blob.size)),
             Source::Literal(_) => None,
         });
-        let spans = merge(blobs.collect(), self.storage.read_shape());
+        let spans = merge(blobs.collect(), shape);
         let reads = stream::iter(spans.clone()).map(|(location, size)| self.read_at(location, 0..size));
         let buffers: Vec<Bytes> = reads.buffered(CONCURRENT_READS).try_collect().await?;
 
@@ -131,7 +142,8 @@ fn plan(content: Arc<Content>, wanted: Range<u64>, shape: ReadShape) -> impl Ite
     let mut next = content.parts.partition_point(|part| part.range.end <= wanted.start);
     let mut unfinished: Option<(Arc<LargeBlob>, Range<u64>)> = None;
     std::iter::from_fn(move || {
-        let (first, mut bytes) = (next, 0);
+        let first = next;
+        let mut bytes = 0;
         while unfinished.is_none()
             && let Some(part) = content.parts.get(next).filter(|part| part.range.start < wanted.end)
         {
@@ -147,7 +159,8 @@ fn plan(content: Arc<Content>, wanted: Range<u64>, shape: ReadShape) -> impl Ite
                     break;
                 }
                 let chunks = inside.start / CHUNK_BYTES..inside.end.div_ceil(CHUNK_BYTES);
-                let (position, entries) = (part.range.start, chunks.start.saturating_sub(1)..chunks.end);
+                let position = part.range.start;
+                let entries = chunks.start.saturating_sub(1)..chunks.end;
                 let large = LargeBlob { blob, location, position, entries, table: OnceCell::new() };
                 unfinished = Some((Arc::new(large), chunks.start * CHUNK_BYTES..size.min(chunks.end * CHUNK_BYTES)));
             }
@@ -163,7 +176,8 @@ fn plan(content: Arc<Content>, wanted: Range<u64>, shape: ReadShape) -> impl Ite
 /// Joins blobs that lie close together into spans, in order. The gaps add up to one more span at most.
 fn merge(mut blobs: Vec<(Location, u64)>, shape: ReadShape) -> Vec<(Location, u64)> {
     blobs.sort_unstable();
-    let (mut spans, mut spare_bytes) = (Vec::<(Location, u64)>::new(), shape.span_bytes);
+    let mut spans = Vec::<(Location, u64)>::new();
+    let mut spare_bytes = shape.span_bytes;
     for (location, size) in blobs {
         if let Some((start, length)) = spans.last_mut().filter(|(start, _)| start.pack == location.pack)
             && let gap = location.offset.saturating_sub(start.offset + *length)
@@ -181,7 +195,8 @@ fn merge(mut blobs: Vec<(Location, u64)>, shape: ReadShape) -> Vec<(Location, u6
 /// The wanted bytes of pieces that start at `position`.
 fn trim(pieces: Vec<Bytes>, mut position: u64, wanted: Range<u64>) -> impl Iterator<Item = Bytes> {
     pieces.into_iter().filter_map(move |mut piece| {
-        let (start, length) = (position, piece.len() as u64);
+        let start = position;
+        let length = piece.len() as u64;
         position += length;
         piece.truncate(wanted.end.saturating_sub(start).min(length) as usize);
         piece.advance(wanted.start.saturating_sub(start).min(piece.len() as u64) as usize);

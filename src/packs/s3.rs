@@ -87,8 +87,8 @@ impl S3Storage {
         let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
         let mut upload = in_time(0, async { Ok(self.writer.put_multipart(&self.key(path)).await?) }).await?;
         let sent = async {
-            let (mut starts, mut sending) =
-                ((0..size).step_by(part_bytes as usize).peekable(), FuturesUnordered::new());
+            let mut starts = (0..size).step_by(part_bytes as usize).peekable();
+            let mut sending = FuturesUnordered::new();
             while starts.peek().is_some() || !sending.is_empty() {
                 // Parts on the way must go on while this waits, since they hold the room that it waits for.
                 tokio::select! {
@@ -130,7 +130,8 @@ async fn in_time<T>(bytes: u64, call: impl Future<Output = Result<T>>) -> Result
 impl Storage for S3Storage {
     async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()> {
         let read = |range: Range<u64>| {
-            let (file, mut buffer) = (file.clone(), vec![0; (range.end - range.start) as usize]);
+            let file = file.clone();
+            let mut buffer = vec![0; (range.end - range.start) as usize];
             blocking(move || Ok(file.as_file().read_exact_at(&mut buffer, range.start).map(|()| buffer.into())?))
         };
         self.upload(path, file.as_file().metadata()?.len(), read).await

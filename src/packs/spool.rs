@@ -6,11 +6,18 @@ use std::{
     ops::Range,
     os::unix::fs::FileExt,
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use super::{Error, Result};
 use crate::disk::{self, blocking};
+
+const SMALL_UPLOAD_BYTES: u64 = 1 << 20;
+/// That a larger upload is refused says little about the disk.
+const ORDINARY_UPLOAD_BYTES: u64 = 64 << 20;
 
 /// Removed when dropped, unless it was published.
 pub type SpoolFile = tempfile::NamedTempFile;
@@ -20,6 +27,8 @@ pub struct Spool {
     directory: Arc<Path>,
     /// The free space that writing here must leave.
     reserve_bytes: Arc<dyn Fn() -> u64 + Send + Sync>,
+    /// The largest write that has been refused since there was last room for it.
+    refused_bytes: Arc<AtomicU64>,
 }
 
 impl Spool {
@@ -27,7 +36,7 @@ impl Spool {
     pub fn open(directory: &Path, reserve_bytes: impl Fn() -> u64 + Send + Sync + 'static) -> io::Result<Self> {
         disk::create_directory(directory)?;
         fs::read_dir(directory)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
-        Ok(Self { directory: directory.into(), reserve_bytes: Arc::new(reserve_bytes) })
+        Ok(Self { directory: directory.into(), reserve_bytes: Arc::new(reserve_bytes), refused_bytes: Arc::default() })
     }
 
     pub fn create(&self) -> Result<SpoolFile> {
@@ -50,9 +59,34 @@ impl Spool {
         disk::free_bytes(&self.directory)
     }
 
+    pub fn reserve_bytes(&self) -> u64 {
+        (self.reserve_bytes)()
+    }
+
+    pub fn has_room(&self, bytes: u64) -> io::Result<bool> {
+        Ok(self.free_bytes()? >= bytes.saturating_add(self.reserve_bytes()))
+    }
+
     pub fn check_room(&self, bytes: u64) -> Result<()> {
-        let needed = bytes.saturating_add((self.reserve_bytes)());
-        if self.free_bytes()? < needed { Err(Error::Full) } else { Ok(()) }
+        if self.has_room(bytes)? {
+            return Ok(());
+        }
+        self.refused_bytes.fetch_max(bytes.min(ORDINARY_UPLOAD_BYTES), Relaxed);
+        Err(Error::Full)
+    }
+
+    /// Tells whether ordinary uploads are being refused for lack of room.
+    pub fn is_full(&self) -> io::Result<bool> {
+        let is_full = !self.has_room(self.refused_bytes.load(Relaxed).max(SMALL_UPLOAD_BYTES))?;
+        if !is_full {
+            self.refused_bytes.store(0, Relaxed);
+        }
+        Ok(is_full)
+    }
+
+    /// Tells whether space is short enough that it should be freed as soon as it can be.
+    pub fn is_short(&self) -> io::Result<bool> {
+        Ok(!self.has_room(ORDINARY_UPLOAD_BYTES)?)
     }
 }
 

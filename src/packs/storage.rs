@@ -59,3 +59,13 @@ pub struct ReadShape {
     /// How many spans one download may have on the way.
     pub spans_ahead: usize,
 }
+
+impl ReadShape {
+    /// For a download that must make do with little memory.
+    pub const FRUGAL: Self = Self { span_bytes: super::format::CHUNK_BYTES, gap_bytes: 0, spans_ahead: 1 };
+
+    /// Returns the most memory that a download's spans take: those on the way, and the one being sent.
+    pub fn footprint(&self) -> u64 {
+        self.span_bytes * (self.spans_ahead as u64 + 1)
+    }
+}

@@ -37,7 +37,7 @@ function describe({ changes, attributes }) {
     ["Changed", someOf(changes.changed, counts.changed)],
     ["Renamed", someOf(renames, counts.renamed)],
     ["Removed", someOf(changes.removed, counts.removed)],
-    ["Purged", changes.purged],
+    ["Purged", changes.purged && "a file, from every version"],
     ["Attributes", someOf(settings)],
     ["Retention", keeping?.filter(Boolean).join(", ")],
   ];

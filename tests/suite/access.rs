@@ -1,6 +1,7 @@
 //! Tokens, rights, links, the page's cookie and CORS.
 
 use batchvault::{http::Options, vault::Settings};
+use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
@@ -33,8 +34,8 @@ fn every_route_lets_in_exactly_those_with_its_right() {
     let rights = ["read", "write", "delete", "admin"];
     let holders =
         rights.map(|right| (right, server.grant(right.replace("admin", "owner").as_str(), "claims", &[right])));
-    let (stranger, everywhere) =
-        (server.grant("stranger", "loans", &rights), server.grant("everywhere", "*", &rights[..3]));
+    let stranger = server.grant("stranger", "loans", &rights);
+    let everywhere = server.grant("everywhere", "*", &rights[..3]);
     let mut walked = 0;
     for (path, operations) in server.with_token("").json("/openapi.json")["paths"].as_object().unwrap() {
         for method in operations.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
@@ -120,10 +121,12 @@ fn a_token_is_shown_once_stored_hashed_and_ends_when_revoked_or_expired() {
 fn a_link_gives_one_version_of_one_thing_until_it_or_its_token_ends() {
     let server = Server::start();
     server.store("a", [("my file", "first"), ("other", "x")]);
-    let (owner, anyone) = (server.grant("owner", "claims", &["admin"]), server.with_token(""));
+    let owner = server.grant("owner", "claims", &["admin"]);
+    let anyone = server.with_token("");
     let link =
         |request: Value| owner.post("batches/a/links").json(request).is(201).json()["url"].as_str().unwrap().to_owned();
-    let (file, archive) = (link(json!({"name": "my file", "expires_in": 3600})), link(json!({"expires_in": 7200})));
+    let file = link(json!({"name": "my file", "expires_in": 3600}));
+    let archive = link(json!({"expires_in": 7200}));
     owner.post("batches/a/links").json(json!({"expires_in": 604_801})).refused(400, "7 days");
     server.store("a", [("my file", "second")]);
     assert_eq!(anyone.get(&file).is(200).text(), "first");
@@ -159,6 +162,44 @@ fn the_cookie_works_only_from_our_own_page() {
     page("GET", "batches/a").is(401);
 }
 
+fn sign_in(api: &Api) -> String {
+    api.post("/v1/session").is(200).header("set-cookie").split(';').next().unwrap().into()
+}
+
+fn from_page(api: &Api, cookie: &str, method: &str, path: &str) -> Call {
+    api.with_token("").call(method, path).header("cookie", cookie).header("x-requested-with", "page")
+}
+
+#[test]
+fn signing_out_ends_every_copy_of_that_cookie_on_every_server_and_no_other_session() {
+    let mut server = Server::start();
+    let peer = server.peer();
+    let ended = sign_in(&server);
+    let other = sign_in(&server);
+    let status = |api: &Api, cookie: &str| from_page(api, cookie, "GET", "/v1/session").send().status;
+    assert_eq!([status(&server, &ended), status(&peer, &ended)], [200, 200]);
+    from_page(&server, &ended, "DELETE", "/v1/session").is(204);
+    assert_eq!([status(&server, &ended), status(&peer, &ended)], [401, 401]);
+    assert_eq!([status(&server, &other), status(&peer, &other)], [200, 200]);
+    drop(peer);
+    server.advance(11 * HOUR);
+    server.sweep();
+    server.restart();
+    assert_eq!([status(&server, &ended), status(&server, &other)], [401, 200]);
+}
+
+#[test]
+fn only_a_valid_bearer_token_starts_a_session() {
+    let server = Server::start();
+    let cookie = sign_in(&server);
+    let renew = || from_page(&server, &cookie, "POST", "/v1/session");
+    renew().is(401);
+    for authorization in ["x", "", "Bearer", "Bearer wrong", "Basic eDp4", TOKEN] {
+        assert_eq!(renew().header("authorization", authorization).is(401).header("set-cookie"), "");
+    }
+    renew().header("authorization", format!("Bearer {TOKEN}")).is(200);
+}
+
 #[test]
 fn cors_is_only_for_configured_origins() {
     let ask = |api: &Api, origin| {
@@ -188,4 +229,65 @@ fn without_the_right_to_read_a_write_shows_only_what_it_sent() {
     assert_eq!((&upload["attributes"], pluck(&upload["files"], "attributes")), (&json!({"step": "2"}), json!([{}])));
     assert!(!scanner.delete("batches/a/files/other?purge=true").is(200).text().contains("SECRET"));
     assert_eq!(server.json("batches/a")["attributes"], json!({"owner": "SECRET", "step": "2"}));
+
+    // A repeat is answered from its receipt, and a restore and a rename touch files that were not sent.
+    for change in [json!({"restore": 1}), json!({"rename": {"old": "new"}})] {
+        for _ in 0..2 {
+            let answer = scanner.patch("batches/a", change.clone()).header("idempotency-key", &change).is(200).json();
+            assert_eq!((&answer["attributes"], &answer["files"]), (&json!({}), &json!([])));
+        }
+    }
+}
+
+#[test]
+fn a_refusal_gives_stored_hashes_and_other_names_only_to_those_who_may_read() {
+    let server = Server::start();
+    server.store("a", [("f", "stored"), ("folder/INSIDE", "x"), ("old", "y")]);
+    server.patch("batches/a", json!({"rename": {"old": "RENAMED"}})).is(200);
+    let blake3 = blake3::hash(b"stored").to_string();
+    let sha256 = data_encoding::HEXLOWER.encode(&Sha256::digest(b"stored"));
+    let wrong = "0".repeat(64);
+    let wrong_tag = format!("\"{wrong}\"");
+    let refusals = |api: &Api| {
+        [
+            (api.patch("batches/a", json!({"files": {"f": {"blake3": wrong}}})), &*blake3),
+            (api.patch("batches/a", json!({"files": {"f": {"sha256": wrong}}})), &sha256),
+            (api.patch("batches/a", json!({"rename": {"f": "g"}, "files": {"g": {"blake3": wrong}}})), &blake3),
+            (api.put("batches/a/files/f").header("if-none-match", "*").body("x"), &blake3),
+            (api.put("batches/a/files/f").header("if-match", &wrong_tag).body("x"), &blake3),
+            (api.delete("batches/a/files/f").header("if-match", &wrong_tag), &blake3),
+            (api.delete("batches/a/files/f?purge=true").header("if-match", &wrong_tag), &blake3),
+            (api.put("batches/a/files/folder").body("x"), "INSIDE"),
+            (api.patch("batches/a", json!({"rename": {"f": "folder"}})), "INSIDE"),
+            (api.delete("batches/a/files/old?purge=true"), "RENAMED"),
+        ]
+    };
+    let scanner = server.grant("scanner", "claims", &["write", "delete"]);
+    let clerk = server.grant("clerk", "claims", &["read", "write", "delete"]);
+    let mut leaks = Vec::new();
+    for ((blind, secret), (sighted, _)) in refusals(&scanner).into_iter().zip(refusals(&clerk)) {
+        let blind = blind.send();
+        assert!((400..500).contains(&blind.status), "{}", blind.text());
+        sighted.refused(blind.status, secret);
+        if format!("{:?} {}", blind.headers, blind.text()).contains(secret) {
+            leaks.push(blind.text());
+        }
+    }
+    assert!(leaks.is_empty(), "{leaks:#?}");
+}
+
+#[test]
+fn adding_to_a_counter_gives_its_value_only_to_those_who_may_read() {
+    let server = Server::start();
+    server.post("counters/c").json(json!({"add": {"n": 123_456_789}})).is(200);
+    let scanner = server.grant("scanner", "claims", &["write"]);
+    let clerk = server.grant("clerk", "claims", &["read", "write"]);
+    let add = |api: &Api, n: i64| api.post("counters/c").json(json!({"add": {"n": n}}));
+    assert_eq!(add(&scanner, 0).is(200).json(), json!({"values": {}}));
+    for _ in 0..2 {
+        assert_eq!(add(&scanner, 1).header("idempotency-key", "k").is(200).json(), json!({"values": {}}));
+    }
+    let overflow = add(&scanner, i64::MAX).send();
+    assert!(overflow.status >= 400 && !overflow.text().contains("123456790"), "{}", overflow.text());
+    assert_eq!(add(&clerk, 0).is(200).json(), json!({"values": {"n": 123_456_790}}));
 }

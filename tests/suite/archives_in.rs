@@ -9,7 +9,8 @@ use crate::support::*;
 /// A zip with names as raw bytes and no UTF-8 flag, as older Windows tools write it. Each entry is its name, its
 /// content and its flags.
 pub fn zip_of(entries: &[(&[u8], &[u8], u16)]) -> Vec<u8> {
-    let (mut zip, mut directory) = (Vec::new(), Vec::new());
+    let mut zip = Vec::new();
+    let mut directory = Vec::new();
     for (name, content, flags) in entries {
         let sums =
             [crc32fast::hash(content), content.len() as u32, content.len() as u32].map(u32::to_le_bytes).concat();
@@ -20,10 +21,8 @@ pub fn zip_of(entries: &[(&[u8], &[u8], u16)]) -> Vec<u8> {
             .extend([b"PK\x01\x02\x14\0", &shared[..], &[0; 10], &(zip.len() as u32).to_le_bytes(), name].concat());
         zip.extend([b"PK\x03\x04", &shared[..], name, content].concat());
     }
-    let (count, extent) = (
-        (entries.len() as u16).to_le_bytes(),
-        [directory.len() as u32, zip.len() as u32].map(u32::to_le_bytes).concat(),
-    );
+    let count = (entries.len() as u16).to_le_bytes();
+    let extent = [directory.len() as u32, zip.len() as u32].map(u32::to_le_bytes).concat();
     [&zip[..], &directory, b"PK\x05\x06\0\0\0\0", &count, &count, &extent, &[0, 0]].concat()
 }
 
@@ -55,7 +54,8 @@ fn an_archive_is_told_by_its_content_and_a_zip_in_a_form_stays_a_file() {
 #[test]
 fn our_own_archives_come_back_in_with_their_times() {
     let server = Server::start();
-    let (long, time) = (format!("{}/证", "d".repeat(300)), json!("2020-02-03T04:05:07Z"));
+    let long = format!("{}/证", "d".repeat(300));
+    let time = json!("2020-02-03T04:05:07Z");
     server.post("batches/a").files_with([(&long, "x")], json!({"files": {&long: {"modified_at": time}}})).is(201);
     for format in ["zip", "tar"] {
         let archive = server.get(&format!("batches/a/archive?format={format}")).is(200).bytes;
@@ -154,7 +154,8 @@ fn hostile_bodies_are_refused_in_bounded_memory() {
 #[test]
 #[ignore = "needs zip, 7z, bsdtar, GNU tar, Python and Java"]
 fn archives_from_real_tools_give_the_same_files_and_times() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     let long = format!("{0}/{0}.txt", "长".repeat(50));
     let stored = files([("理赔/证.jpg", noise(1, 200_000)), ("empty", vec![]), (&long, b"text ".repeat(40_000))]);
     write_folder(folder.path().join("in"), &stored);

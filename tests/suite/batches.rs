@@ -96,7 +96,8 @@ fn writes_honour_their_preconditions() {
 fn a_download_makes_the_same_index_calls_for_10_files_and_for_10_000() {
     let server = Server::start();
     let calls = [10, 10_000].map(|count| {
-        let (batch, stored) = (format!("batches/of-{count}"), pages(count, count, 20));
+        let batch = format!("batches/of-{count}");
+        let stored = pages(count, count, 20);
         server.post(&batch).files(&stored).is(201);
         server.post(&batch).files([("p00001.bin", "changed")]).is(201);
         ["archive?format=tar", "archive?format=tar&version=1", "archive?name=p00002.bin&name=p00003.bin"].map(|route| {
@@ -143,7 +144,8 @@ fn ids_that_are_prefixes_of_one_another_stay_apart() {
 
 #[test]
 fn sixteen_writers_lose_nothing_while_readers_see_only_whole_versions() {
-    let (server, writing) = (Server::start(), AtomicUsize::new(16));
+    let server = Server::start();
+    let writing = AtomicUsize::new(16);
     server.store("hot", [("left", "start"), ("right", "start")]);
     in_parallel(18, |thread| {
         if thread < 16 {
@@ -252,13 +254,15 @@ fn each_limit_is_refused_with_its_cause() {
     server.call("TRACE", "batches/a").refused(405, "TRACE");
     server.get("/v2").refused(404, "/docs");
     assert_eq!(server.json("batches/a")["version"], 1);
-    let (id, name) = ("证".repeat(66), "证".repeat(341));
+    let id = "证".repeat(66);
+    let name = "证".repeat(341);
     server.post(&format!("/v1/collections/{}/batches/{id}", "c".repeat(64))).files([(&name, "longest")]).is(201);
 }
 
 #[test]
 fn no_name_is_both_a_file_and_a_folder() {
-    let (server, mut random) = (Server::start(), fastrand::Rng::with_seed(1));
+    let server = Server::start();
+    let mut random = fastrand::Rng::with_seed(1);
     let mut name =
         || (0..random.usize(1..5)).map(|_| ["a", "a.b", "a0", "b"][random.usize(..4)]).collect::<Vec<_>>().join("/");
     server.post("batches/a").files([("x", ""), ("x.y", ""), ("x/y/z", "")]).refused(409, "both a file and the folder");
@@ -268,7 +272,8 @@ fn no_name_is_both_a_file_and_a_folder() {
     server.put("batches/a/files/a").body("x").refused(409, "a/z");
     server.patch("batches/a", json!({"rename": {"a/z": "a"}})).is(200);
 
-    let (mut present, mut refusals) = (std::collections::BTreeSet::from(["a".to_owned()]), 0);
+    let mut present = std::collections::BTreeSet::from(["a".to_owned()]);
+    let mut refusals = 0;
     for round in 0..200 {
         let added = [name(), name()];
         let removed: Vec<_> = present.iter().filter(|_| round % 2 == 0).skip(round % 3).step_by(2).cloned().collect();

@@ -17,7 +17,8 @@ fn report(folder: &TempDir, api: &Api, arguments: &str) -> Value {
 
 /// A way to the server that breaks every connection after this many bytes in either direction.
 fn bad_network(api: &Api, bytes: u64) -> Api {
-    let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), api.url.replace("http://", ""));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = api.url.replace("http://", "");
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for client in listener.incoming().take(100).flatten() {
@@ -38,7 +39,8 @@ fn bad_network(api: &Api, bytes: u64) -> Api {
 
 #[test]
 fn push_sends_only_what_changed_and_pull_brings_it_back_with_its_times() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     let mut local =
         files([("photos/证 \"1\" 100%.jpg", noise(1, 300_000)), ("C:/note", noise(2, 5)), ("empty", vec![])]);
     write_folder(folder.path().join("in"), &local);
@@ -68,7 +70,8 @@ fn push_sends_only_what_changed_and_pull_brings_it_back_with_its_times() {
 
 #[test]
 fn pull_overwrites_nothing_unasked_and_never_leaves_its_folder() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     server.store("a", [("f", "first"), ("g", "g")]);
     server.store("a", [("f", "second")]);
     write_folder(&folder, &files([("a/f", "mine"), ("outside/f", "outside")]));
@@ -86,7 +89,9 @@ fn pull_overwrites_nothing_unasked_and_never_leaves_its_folder() {
 
 #[test]
 fn a_large_file_resumes_both_ways_within_a_run_and_across_runs() {
-    let (server, folder, local) = (Server::start(), temp_dir(), files([("video", noise(0, 20_000_000))]));
+    let server = Server::start();
+    let folder = temp_dir();
+    let local = files([("video", noise(0, 20_000_000))]);
     write_folder(folder.path().join("in"), &local);
     let network = bad_network(&server, 8_000_000);
     for command in ["push claims/a in --resumable-from 1MB", "pull claims/a out"] {
@@ -100,7 +105,8 @@ fn a_large_file_resumes_both_ways_within_a_run_and_across_runs() {
 
 #[test]
 fn a_push_whose_answer_is_lost_makes_one_version() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     write_folder(&folder, &files([("in/f", "x")]));
     server.hooks.lose_reply(|step| step.writes_head(), || cli(&folder, "push claims/a in").against(&server).succeeds());
     assert_eq!(server.json("batches/a")["version"], 1);
@@ -108,7 +114,8 @@ fn a_push_whose_answer_is_lost_makes_one_version() {
 
 #[test]
 fn each_dir_migrates_a_tree_and_a_rerun_finishes_it() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     write_folder(
         folder.path().join("tree"),
         &files((0..12).map(|n| (format!("case-{n:02}/scans/p.txt"), n.to_string()))),
@@ -123,7 +130,8 @@ fn each_dir_migrates_a_tree_and_a_rerun_finishes_it() {
 
 #[test]
 fn ls_lists_each_level_and_exit_codes_tell_failures_apart() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     server.store("a", &pages(0, 1001, 1));
     server.call("PATCH", "batches/a").body(r#"{"attributes": {"account": 62220212345678901234}}"#).is(200);
     let run = |arguments: &str| cli(&folder, arguments).against(&server).succeeds();

@@ -46,7 +46,8 @@ fn three_servers_lose_nothing_while_one_is_killed_and_both_services_restart() {
     any().put("").json(json!({"keep_versions": 3})).is(201);
     any().store("video", [("v", noise(0, 30_000_000))]);
     any().store("hot", [("left", ""), ("right", "")]);
-    let (is_running, acknowledged) = (AtomicBool::new(true), AtomicU64::new(0));
+    let is_running = AtomicBool::new(true);
+    let acknowledged = AtomicU64::new(0);
     let until_answered = |call: &dyn Fn(&Api) -> Call| loop {
         match call(&any()).try_send() {
             Ok(reply) if reply.status != 503 => return reply,
@@ -89,7 +90,8 @@ fn three_servers_lose_nothing_while_one_is_killed_and_both_services_restart() {
         });
         rounds.count()
     });
-    let (written, api) = (rounds[..4].iter().sum::<usize>(), any());
+    let written = rounds[..4].iter().sum::<usize>();
+    let api = any();
     assert_eq!(
         json!([api.json("counters/c")["values"]["n"], api.json("")["batch_count"]]),
         json!([written, written + 2])

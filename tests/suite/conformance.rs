@@ -101,7 +101,8 @@ impl Checked {
         }
         // Each expects the row that the other writes, so both cannot be right.
         for round in 0..20u8 {
-            let (left, right) = ([b'x', round], [b'y', round]);
+            let left = [b'x', round];
+            let right = [b'y', round];
             let skewed = [(left, right), (right, left)]
                 .map(|(read, written)| self.write([expect(&read, None), put(&written, "")]));
             assert_eq!(winners(join_all(skewed).await), 1);
@@ -120,7 +121,8 @@ impl Checked {
             async |value: u8| self.write(keys().map(|key| Op::Put(key, vec![value].into())).collect::<Vec<_>>()).await;
         fill(0).await;
         let export = self.0.export().await.unwrap();
-        let (index, keys_to_read) = (self.0.clone(), keys().collect::<Vec<_>>());
+        let index = self.0.clone();
+        let keys_to_read = keys().collect::<Vec<_>>();
         let reading = tokio::spawn(async move {
             for _ in 0..10 {
                 let values = index.multi_get(keys_to_read.clone()).await.unwrap();
@@ -184,7 +186,8 @@ fn postgresql_conforms_after_several_servers_migrate_it_at_once() {
 
 fn check_storage(location: &Path) {
     let folder = temp_dir();
-    let (spool, large) = (Spool::open(folder.path(), || 0).unwrap(), noise(0, 41 << 20));
+    let spool = Spool::open(folder.path(), || 0).unwrap();
+    let large = noise(0, 41 << 20);
     runtime().block_on(async {
         let storage = Packs::at(location).unwrap().storage;
         let publish = async |path: &str, content: &[u8]| {

@@ -24,7 +24,8 @@ fn columns_change_together_or_not_at_all() {
 
 #[test]
 fn sixteen_clients_see_each_value_once_also_across_a_kill() {
-    let (folder, mut seen) = (temp_dir(), Vec::new());
+    let folder = temp_dir();
+    let mut seen = Vec::new();
     let backend = chosen(folder.path());
     for round in 0..3 {
         let server = Process::spawn(cli_on(&backend, "serve").env("BATCHVAULT_ADMIN_TOKEN", TOKEN));

@@ -31,7 +31,8 @@ fn ranges_follow_the_standard() {
 
 #[test]
 fn any_range_of_an_archive_or_a_large_file_is_that_part_of_the_whole() {
-    let (server, mut random) = (Server::start(), fastrand::Rng::with_seed(1));
+    let server = Server::start();
+    let mut random = fastrand::Rng::with_seed(1);
     let sizes = [0, 1, 262_144, 262_145, 524_288, 40_000, 5_000_000, 7];
     let stored = files(sizes.map(|size| (format!("f{size}"), noise(size, size))));
     server.store("a", &stored);
@@ -52,20 +53,77 @@ fn any_range_of_an_archive_or_a_large_file_is_that_part_of_the_whole() {
     assert!(server.contents("a") == Some(stored));
 }
 
+fn resume(api: &Api, path: &str) -> Call {
+    api.get(path).header("range", "bytes=1000-")
+}
+
 #[test]
 fn an_archive_resumes_after_a_restart_a_newer_version_and_a_repack() {
     let mut server = Server::start();
+    server.put("").json(json!({"keep_versions": 2})).is(201);
     server.store("a", &pages(0, 20, 30_000));
-    let subset = "batches/a/archive?name=p00002.bin&name=p00019.bin";
-    let whole = server.get(subset).is(200);
-    server.delete("batches/a/files/p00007.bin?purge=true").is(200);
-    server.store("a", [("p00019.bin", "newer")]);
-    server.reclaim();
+    server.store("a", [("p00007.bin", "second")]);
+    let whole = server.get("batches/a/archive").is(200);
+    server.store("a", [("p00019.bin", "third")]);
+    assert_eq!(server.sweep()["repacked_packs"], 1);
+    server.advance(HOUR);
+    assert_eq!(server.sweep()["deleted_packs"], 1);
     server.restart();
-    let rest = server.get(whole.header("content-location")).header("range", "bytes=1000-").is(206);
-    assert!(rest.bytes == whole.bytes[1000..] && rest.header("etag") == whole.header("etag"));
-    server.get(subset).header("range", "bytes=1000-").refused(428, "?version=");
-    server.get(subset).header("range", "bytes=1000-").header("if-range", whole.header("etag")).is(200);
+    for path in [whole.header("content-location"), "batches/a/archive?version=2"] {
+        let rest = resume(&server, path).is(206);
+        assert!(rest.bytes == whole.bytes[1000..] && rest.header("etag") == whole.header("etag"));
+    }
+    resume(&server, "batches/a/archive").refused(428, "?version=");
+    resume(&server, "batches/a/archive").header("if-range", whole.header("etag")).is(200);
+}
+
+#[test]
+fn an_archive_that_a_purge_has_changed_does_not_resume_at_its_content_location() {
+    for format in ["zip", "tar"] {
+        let server = Server::start();
+        server.store("a", &pages(0, 20, 3000));
+        let path = format!("batches/a/archive?format={format}");
+        let whole = server.get(&path).is(200);
+        let subset = server.get(&format!("{path}&name=p00002.bin&name=p00019.bin")).is(200);
+        server.purge("a", "p00000.bin");
+        resume(&server, whole.header("content-location")).is(412);
+        assert!(whole.header("content-location").contains("&etag="));
+        server.reclaim();
+        resume(&server, whole.header("content-location")).is(412);
+        assert!(resume(&server, subset.header("content-location")).is(206).bytes == subset.bytes[1000..]);
+
+        let again = resume(&server, &format!("{path}&version=1")).header("if-range", whole.header("etag")).is(200);
+        assert_ne!(again.header("etag"), whole.header("etag"));
+        assert!(resume(&server, again.header("content-location")).is(206).bytes == again.bytes[1000..]);
+    }
+}
+
+#[test]
+fn a_version_number_alone_pins_an_archive_only_until_a_later_purge() {
+    let server = Server::start();
+    server.store("a", &pages(0, 20, 3000));
+    server.store("a", [("later", "x")]);
+    resume(&server, "batches/a/archive?version=1").is(206);
+    server.purge("a", "p00000.bin");
+    server.store("a", [("latest", "x")]);
+    for (version, status) in [(1, 428), (2, 428), (3, 206), (4, 206)] {
+        let path = format!("batches/a/archive?version={version}");
+        resume(&server, &path).is(status);
+        let start = server.get(&path).header("range", "bytes=0-999").is(206);
+        resume(&server, &path).header("if-range", start.header("etag")).is(206);
+    }
+}
+
+#[test]
+fn a_time_does_not_pin_an_archive() {
+    let server = Server::start();
+    server.store("a", &pages(0, 20, 3000));
+    let path = format!("batches/a/archive?at={}", server.after(HOUR));
+    server.advance(2 * HOUR);
+    server.store("a", [("later", "x")]);
+    let whole = server.get(&path).is(200);
+    resume(&server, &path).is(428);
+    assert!(resume(&server, whole.header("content-location")).is(206).bytes == whole.bytes[1000..]);
 }
 
 #[test]
@@ -118,7 +176,8 @@ const READERS: [(&str, &str); 7] = [
 #[test]
 #[ignore = "needs unzip, 7z, bsdtar, Python and Java"]
 fn archives_open_in_independent_readers() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     let mut stored = files([
         ("理赔/证.jpg", noise(1, 300_000)),
         ("empty", vec![]),

@@ -27,7 +27,8 @@ fn each_example_stores_a_folder_and_gets_it_back() {
 #[test]
 #[ignore = "needs curl and tar"]
 fn the_readme_lines_work() {
-    let (server, readme) = (Server::start(), std::fs::read_to_string(project_path("README.md")).unwrap());
+    let server = Server::start();
+    let readme = std::fs::read_to_string(project_path("README.md")).unwrap();
     let block = readme.split("```").find(|block| block.contains("curl")).unwrap().trim_start_matches("sh");
     let lines = block.replace("http://127.0.0.1:8080", &server.url).replace("curl ", "curl -f ");
     let (_, folder) =

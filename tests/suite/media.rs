@@ -59,7 +59,9 @@ fn a_jpegs_exif_counts_wherever_it_stands_among_the_segments() {
     let entry = |tag: u16, kind: u16, count: u32, value: u32| {
         [&tag.to_le_bytes()[..], &kind.to_le_bytes(), &count.to_le_bytes(), &value.to_le_bytes()].concat()
     };
-    let (turn, pointer, time) = (entry(0x112, 3, 1, 6), entry(0x8769, 4, 1, 38), entry(0x9003, 2, 20, 56));
+    let turn = entry(0x112, 3, 1, 6);
+    let pointer = entry(0x8769, 4, 1, 38);
+    let time = entry(0x9003, 2, 20, 56);
     let start = b"Exif\0\0II*\0\x08\0\0\0\x02\0";
     let exif = [&start[..], &turn, &pointer, &[0, 0, 0, 0, 1, 0], &time, &[0; 4], b"2026:02:28 16:02:11\0"].concat();
     let xmp = [b"http://ns.adobe.com/xap/1.0/\0".to_vec(), vec![b' '; 30_000]].concat();
@@ -104,13 +106,16 @@ fn a_broken_or_enormous_picture_is_stored_and_has_no_thumbnail() {
 #[test]
 #[ignore = "needs Pillow, tiffcp and ffmpeg"]
 fn pictures_and_videos_from_real_tools_keep_their_shape_colours_and_pages() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     shell(&folder, "bash $PROJECT/tests/clients/pictures.sh").succeeds();
-    let (batch, mut wrong) = (server.store("a", read_folder(&folder)), Vec::new());
+    let batch = server.store("a", read_folder(&folder));
+    let mut wrong = Vec::new();
     for file in batch["files"].as_array().unwrap() {
-        let (name, media) = (file["name"].as_str().unwrap(), &file["media"]);
-        let (is_fax, is_video) =
-            (name.starts_with("fax"), file["content_type"].as_str().unwrap().starts_with("video/"));
+        let name = file["name"].as_str().unwrap();
+        let media = &file["media"];
+        let is_fax = name.starts_with("fax");
+        let is_video = file["content_type"].as_str().unwrap().starts_with("video/");
         let mut expected = json!({"width": 240, "height": 160});
         let extras = [
             (name.ends_with(".tif"), "pages", json!(if is_fax { 3 } else { 1 })),

@@ -10,11 +10,13 @@ const IDS: [&str; 3] = ["1", "10", "2"];
 const NAMES: [&str; 4] = ["a", "a.b", "a/b", "b"];
 const KEEP_VERSIONS: u64 = 4;
 
+/// The step that first uploaded a file, and under what name. It follows the file through renames and overwrites.
+type Identity = (usize, &'static str);
+
 #[derive(Clone, Debug, PartialEq)]
 struct File {
     content: String,
-    /// The step that first gave it this name's place, and the name. It follows the file through renames.
-    identity: (usize, &'static str),
+    identity: Identity,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,11 +25,21 @@ struct Version {
     tag: Option<u8>,
     /// How many versions up to this one overwrote or removed a file.
     losses: u64,
+    /// Leaves out those where an identical file took its place, which the server may count or not.
+    sure_losses: u64,
 }
 
 impl Version {
     fn has_file_as_folder(&self) -> bool {
         self.files.contains_key("a") && self.files.contains_key("a/b")
+    }
+
+    fn contents(&self) -> Files {
+        files(self.files.iter().map(|(name, file)| (name, &file.content)))
+    }
+
+    fn has(&self, identity: Identity) -> bool {
+        self.files.values().any(|file| file.identity == identity)
     }
 }
 
@@ -48,14 +60,13 @@ impl Batch {
     /// Tells whether it made a version.
     fn commit(&mut self, mut next: Version, force: bool) -> bool {
         let before = self.current().cloned().unwrap_or_default();
-        let contents = |version: &Version| {
-            version.files.iter().map(|(name, file)| (*name, file.content.clone())).collect::<Vec<_>>()
-        };
-        if !force && self.current().is_some() && (contents(&next), next.tag) == (contents(&before), before.tag) {
+        if !force && self.current().is_some() && (next.contents(), next.tag) == (before.contents(), before.tag) {
             return false;
         }
-        next.losses =
-            before.losses + u64::from(before.files.values().any(|file| !next.files.values().any(|kept| kept == file)));
+        let is_lost = |file: &File| !next.files.values().any(|kept| kept == file);
+        let is_surely_lost = |file: &File| !next.files.values().any(|kept| kept.content == file.content);
+        next.losses = before.losses + u64::from(before.files.values().any(is_lost));
+        next.sure_losses = before.sure_losses + u64::from(before.files.values().any(is_surely_lost));
         self.last_number += 1;
         self.versions.insert(self.last_number, next);
         true
@@ -65,21 +76,61 @@ impl Batch {
         *self = Self { last_number: self.last_number, ..Self::default() };
     }
 
-    /// The status that the server must give.
-    fn purge(&mut self, name: &str) -> u16 {
-        let files = || self.versions.values().flat_map(|version| &version.files);
-        let named: BTreeSet<_> = files().filter(|(found, _)| **found == name).map(|(_, file)| file.identity).collect();
-        let last_names: BTreeMap<_, _> = files().map(|(name, file)| (file.identity, *name)).collect();
-        if named.is_empty() {
-            return 404;
-        } else if self.hold || named.iter().all(|identity| last_names[identity] != name) {
-            return 409;
+    /// Identical files that trade places change nothing that shows, so the answer says whether that made a version.
+    fn commit_as_answered(&mut self, next: Version, answer: &Reply) {
+        let has_moved_files = self.current().is_some_and(|current| current.files != next.files);
+        self.commit(next, has_moved_files && answer.json()["version"] != self.last_number);
+        assert_eq!(answer.json()["version"], self.last_number);
+    }
+
+    /// Checks a purge against what is promised, and does not work out its result. The name goes from every version, and
+    /// so does the file that has it, under any name. A file that never had the name stays, and so does every other
+    /// current file. About the rest, the model takes the server's word.
+    fn purge(&mut self, server: &Server, id: &str, name: &str) {
+        let reply = server.delete(&format!("batches/{id}/files/{name}?purge=true")).send();
+        let bearers: BTreeSet<Identity> =
+            self.versions.values().filter_map(|version| Some(version.files.get(name)?.identity)).collect();
+        let newest = self.versions.values().rev().find_map(|version| version.files.get(name));
+        let Some(newest) = newest.map(|file| file.identity) else { return drop(reply.is(404)) };
+        let last_seen = self.versions.values().rfind(|version| version.has(newest)).unwrap();
+        let target = last_seen.files.get(name).map(|file| file.identity).filter(|identity| *identity == newest);
+        let status = match target {
+            _ if self.hold => reply.is(409).status,
+            Some(_) => reply.is(200).status,
+            None => reply.one_of([200, 409]).status,
+        };
+        if status != 200 {
+            return;
         }
-        for version in self.versions.values_mut() {
-            version.files.retain(|found, file| *found != name && last_names[&file.identity] != name);
+        for (number, version) in &mut self.versions {
+            let left = server.contents(&format!("{id}?version={number}")).unwrap();
+            version.files.retain(|found, file| {
+                let is_left = left.contains_key(*found);
+                if *found == name || Some(file.identity) == target {
+                    assert!(!is_left, "purging {name} left {found} in version {number}");
+                } else if !bearers.contains(&file.identity) || *number == self.last_number {
+                    assert!(is_left, "purging {name} took {found} from version {number}");
+                }
+                is_left
+            });
+            assert_eq!(left, version.contents());
         }
         self.commit(self.current().unwrap().clone(), true);
-        200
+    }
+
+    /// Takes the server's word for which versions are left, within what `keep_versions` allows.
+    fn prune(&mut self, server: &Server, id: &str) {
+        let Some(current) = self.current().cloned() else { return };
+        let listed = pluck(&server.all(&format!("batches/{id}/versions?")), "version");
+        self.versions.retain(|number, version| {
+            let is_kept = listed.as_array().unwrap().contains(&json!(number));
+            if self.hold || version.losses + KEEP_VERSIONS > current.losses {
+                assert!(is_kept, "version {number} was pruned");
+            } else if version.sure_losses + KEEP_VERSIONS <= current.sure_losses {
+                assert!(!is_kept, "version {number} was not pruned");
+            }
+            is_kept
+        });
     }
 }
 
@@ -95,10 +146,14 @@ impl Run {
     fn step(&mut self, step: usize) -> String {
         let (id, [name, other]) =
             (self.random.choice(IDS).unwrap(), [(); 2].map(|()| self.random.choice(NAMES).unwrap()));
-        let (server, random, batch, path) =
-            (&self.server, &mut self.random, self.batches.entry(id).or_default(), format!("batches/{id}"));
-        let (exists, mut next) = (batch.current().is_some(), batch.current().cloned().unwrap_or_default());
-        let (choice, patch) = (random.u8(..40), |change| server.patch(&path, change));
+        let server = &self.server;
+        let random = &mut self.random;
+        let batch = self.batches.entry(id).or_default();
+        let path = format!("batches/{id}");
+        let exists = batch.current().is_some();
+        let mut next = batch.current().cloned().unwrap_or_default();
+        let choice = random.u8(..46);
+        let patch = |change| server.patch(&path, change);
         let found = |is_there: bool| if exists && is_there { 200 } else { 404 };
         match choice {
             0..14 => {
@@ -107,7 +162,7 @@ impl Run {
                     let file =
                         next.files.entry(name).or_insert(File { content: String::new(), identity: (step, name) });
                     if file.content.is_empty() || random.u8(..4) > 0 {
-                        file.content = format!("{step} {name}");
+                        file.content = if random.u8(..3) > 0 { "twin".into() } else { format!("{step} {name}") };
                     }
                     sent.insert(name, file.content.clone());
                 }
@@ -119,7 +174,10 @@ impl Run {
                 } else {
                     200
                 };
-                server.call(if choice > 1 { "POST" } else { "PUT" }, &path).files(sent).is(status);
+                // With one time for all, files of the same content differ only in their names.
+                let dated = sent.keys().map(|name| (name.to_string(), json!({"modified_at": "2020-01-01"})));
+                let manifest = json!({"files": Value::Object(dated.collect())});
+                server.call(if choice > 1 { "POST" } else { "PUT" }, &path).files_with(sent, manifest).is(status);
             }
             14..17 => {
                 let status = found(next.files.remove(name).is_some());
@@ -127,27 +185,49 @@ impl Run {
                 let _ = status == 200 && batch.commit(next, false);
             }
             17..22 if name != other => {
-                let (moved, displaced) = (next.files.remove(name), next.files.remove(other));
+                let moved = next.files.remove(name);
+                let displaced = next.files.remove(other);
                 let swaps = displaced.is_some() && random.bool();
-                let (is_there, is_taken) = (moved.is_some(), displaced.is_some() && !swaps);
+                let is_there = moved.is_some();
+                let is_taken = displaced.is_some() && !swaps;
                 next.files
                     .extend(moved.map(|file| (other, file)).into_iter().chain(displaced.map(|file| (name, file))));
                 let status = if is_there && (is_taken || next.has_file_as_folder()) { 409 } else { found(is_there) };
-                patch(json!({"rename": if swaps { json!({name: other, other: name}) } else { json!({name: other}) }}))
-                    .is(status);
-                let _ = status == 200 && batch.commit(next, false);
+                let renames = if swaps { json!({name: other, other: name}) } else { json!({name: other}) };
+                let answer = patch(json!({"rename": renames})).is(status);
+                if status == 200 {
+                    batch.commit_as_answered(next, &answer);
+                }
             }
             22..25 if exists => {
                 let (number, old) = random.choice(batch.versions.clone()).unwrap();
-                patch(json!({"restore": number})).is(200);
-                batch.commit(old, false);
+                batch.commit_as_answered(old, &patch(json!({"restore": number})).is(200));
+            }
+            40..46 if exists => {
+                // One file takes the place of another in a single change, which may begin with a restore.
+                let mut change = json!({});
+                if random.bool() {
+                    let (number, old) = random.choice(batch.versions.clone()).unwrap();
+                    change["restore"] = number.into();
+                    next = old;
+                }
+                if let [from, to] = random.choose_multiple(next.files.clone().into_keys(), 2)[..] {
+                    change["remove"] = json!([to]);
+                    change["rename"] = json!({from: to});
+                    let moved = next.files.remove(from).unwrap();
+                    next.files.insert(to, moved);
+                    batch.commit_as_answered(next, &patch(change).is(200));
+                    if random.bool() {
+                        batch.purge(server, id, to);
+                    }
+                }
             }
             25..27 => {
                 next.tag = random.choice([None, Some(1), Some(2)]).unwrap();
                 patch(json!({"attributes": {"tag": next.tag}})).is(found(true));
                 let _ = exists && batch.commit(next, false);
             }
-            27..29 => drop(server.delete(&format!("{path}/files/{name}?purge=true")).is(batch.purge(name))),
+            27..29 => batch.purge(server, id, name),
             29 => {
                 server.delete(&path).is(if batch.hold {
                     409
@@ -177,10 +257,7 @@ impl Run {
             }
             35..38 => {
                 assert_eq!(server.sweep()["failed_batches"], 0);
-                for batch in self.batches.values_mut().filter(|batch| !batch.hold) {
-                    let losses = batch.current().map_or(0, |version| version.losses);
-                    batch.versions.retain(|_, version| version.losses + KEEP_VERSIONS > losses);
-                }
+                self.batches.iter_mut().for_each(|(id, batch)| batch.prune(server, id));
             }
             38 if random.u8(..4) == 0 => self.server.restart(),
             _ => {
@@ -201,11 +278,10 @@ impl Run {
     }
 
     fn check(&mut self, context: &str) {
-        let expected = |version: &Version| files(version.files.iter().map(|(name, file)| (name, &file.content)));
         for (id, batch) in &self.batches {
-            assert_eq!(self.server.contents(id), batch.current().map(expected), "{context}");
+            assert_eq!(self.server.contents(id), batch.current().map(Version::contents), "{context}");
             let Some((number, old)) = self.random.choice(&batch.versions) else { continue };
-            assert_eq!(self.server.contents(&format!("{id}?version={number}")), Some(expected(old)), "{context}");
+            assert_eq!(self.server.contents(&format!("{id}?version={number}")), Some(old.contents()), "{context}");
             let listed = self.server.all(&format!("batches/{id}/versions?"));
             assert_eq!(pluck(&listed, "version"), json!(batch.versions.keys().rev().collect::<Vec<_>>()), "{context}");
             let counts: Vec<usize> = batch.versions.values().rev().map(|version| version.files.len()).collect();

@@ -140,7 +140,8 @@ fn a_client_that_sends_everything_first_can_still_read_a_refusal() {
 #[test]
 #[ignore = "needs curl, Python with requests, and Node"]
 fn real_clients_store_the_same_batch() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     let stored = files([("证 \"1\".jpg", noise(1, 100_000)), ("100%25 a+b;c.jpg", noise(2, 10))]);
     write_folder(&folder, &stored);
     let script = r#"

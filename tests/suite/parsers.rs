@@ -74,7 +74,8 @@ proptest! {
 
 #[test]
 fn a_body_with_changed_bytes_is_read_or_refused_and_never_gives_a_wrong_zip_entry() {
-    let (server, mut random) = (Server::start(), fastrand::Rng::with_seed(1));
+    let server = Server::start();
+    let mut random = fastrand::Rng::with_seed(1);
     let stored = files([("d/a", noise(1, 40)), (&"long".repeat(40), noise(2, 40))]);
     server.store("a", &stored);
     let [zip, tar] =

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::*;
+use crate::{support::*, tus};
 
 fn refused_start(server: &Server, code: i32) -> String {
     cli_on(&server.backend, "serve --listen 127.0.0.1:0").exits(code).1
@@ -61,19 +61,70 @@ fn a_damaged_blob_is_never_served_and_uploading_it_again_heals_every_version() {
 }
 
 #[test]
-fn push_heals_a_batch_that_is_marked_as_damaged() {
-    let (server, folder, stored) = (Server::on(embedded), temp_dir(), pages(0, 3, 100));
-    write_folder(folder.path().join("in"), &stored);
-    cli(&folder, "push claims/a in").against(&server).succeeds();
-    damage(server.path("packs"), &stored["p00001.bin"]);
-    cli(&folder, "pull claims/a out").against(&server).exits(7);
-    cli(&folder, "push claims/a in --resend").against(&server).succeeds();
-    assert_eq!(server.contents("a"), Some(stored));
+fn uploading_a_file_again_heals_damage_that_no_read_has_met() {
+    let content = noise(0, 600_000);
+    let ways = ["form", "put", "attach", "beside a copy", "as a copy"];
+    for (harm, way) in itertools::iproduct!([Harm::FlipByte, Harm::CutShort, Harm::Remove], ways) {
+        println!("{harm:?}, {way}");
+        let server = Server::start();
+        server.store("a", [("f", &content)]);
+        server.store("a", [("later", "x")]);
+        server.harm(harm, &content[500_000..500_100]);
+        let reply = match way {
+            "form" => server.post("batches/a").files([("f", &content)]).is(200),
+            "put" => server.put("batches/a/files/f").body(&content).is(200),
+            "attach" => {
+                let id = tus::begin(&server, content.len());
+                tus::append(&server, &id, 0, &content).is(204);
+                server.patch("batches/a", json!({"files": {"f": {"upload": id}}})).is(200)
+            }
+            "beside a copy" => server.post("batches/a").files([("f", &content), ("copy", &content)]).is(201),
+            _ => server.post("batches/a").files_with([("copy", &content)], json!({"remove": ["f"]})).is(201),
+        };
+        let name = if way.ends_with("copy") { "copy" } else { "f" };
+        for file in [name, "f?version=1", "f?version=2"] {
+            assert!(server.get(&format!("batches/a/files/{file}")).is(200).bytes == content, "{file}");
+        }
+        let healed = reply.json()["healed"].as_array().expect("the answer lists what was healed").clone();
+        assert!(healed.contains(&json!("f")) || healed.contains(&json!(name)), "{healed:?}");
+        server.reclaim();
+        assert_eq!(server.metric("damaged_batches"), 0.0);
+        assert_eq!(server.stored_bytes(), 600_001);
+        server.assert_sound();
+    }
+}
+
+#[test]
+fn uploading_a_sound_file_again_heals_nothing_and_stores_nothing() {
+    let server = Server::start();
+    server.store("a", [("f", "sound")]);
+    let answer = server.post("batches/a").files([("f", "sound")]).is(200).json();
+    assert!(answer["healed"].as_array().is_none_or(Vec::is_empty), "{answer}");
+    assert_eq!(server.pack_count(), 1);
+}
+
+#[test]
+fn push_with_resend_heals_damage_whether_or_not_a_read_has_met_it() {
+    for was_read in [true, false] {
+        let server = Server::start();
+        let folder = temp_dir();
+        let stored = pages(0, 3, 100);
+        write_folder(folder.path().join("in"), &stored);
+        cli(&folder, "push claims/a in").against(&server).succeeds();
+        server.harm(Harm::FlipByte, &stored["p00001.bin"]);
+        if was_read {
+            cli(&folder, "pull claims/a out").against(&server).exits(7);
+        }
+        let said = cli(&folder, "push claims/a in --resend").against(&server).exits(0);
+        assert_eq!(server.contents("a"), Some(stored));
+        assert!(was_read || !format!("{said:?}").contains("up to date"), "{said:?}");
+    }
 }
 
 #[test]
 fn verify_names_each_damaged_file_and_unknown_pack_and_deletes_nothing() {
-    let (mut server, other) = (Server::on(embedded), Server::on(embedded));
+    let mut server = Server::on(embedded);
+    let other = Server::on(embedded);
     server.store("a", [("good", "good"), ("bad", "WILL BE DAMAGED")]);
     server.store("b", [("lost", "WILL BE LOST")]);
     other.store("stray", [("f", "STRAY")]);
@@ -191,6 +242,6 @@ fn packs_of_another_store_or_a_newer_format_stop_the_start() {
     let stamp = |stamp: Value| fs::write(server.path("packs/store.json"), stamp.to_string()).unwrap();
     stamp(json!({"format": 1, "store": "0".repeat(32)}));
     assert!(refused_start(&server, 7).contains("is of store 0000"));
-    stamp(json!({"format": 2, "store": "0".repeat(32)}));
+    stamp(json!({"format": 999, "store": "0".repeat(32)}));
     assert!(refused_start(&server, 7).contains("newer batchvault"));
 }

@@ -119,10 +119,8 @@ fn erased_bytes_and_attributes_leave_the_disk_within_a_day() {
     server.put("").json(json!({"keep_versions": 1})).is(201);
     let secrets = ["deleted", "purged", "expired", "pruned"];
     for way in secrets {
-        let (bytes, attributes) = (
-            [format!("SECRET bytes {way}").into(), noise(way, 4 << 20)].concat(),
-            json!({"k": format!("SECRET value {way}")}),
-        );
+        let bytes = [format!("SECRET bytes {way}").into(), noise(way, 4 << 20)].concat();
+        let attributes = json!({"k": format!("SECRET value {way}")});
         let mut manifest = json!({"files": {"f": {"attributes": attributes}}, "attributes": if way == "purged" { json!({}) } else { attributes }});
         if way == "expired" {
             manifest["expires_at"] = json!(server.after(HOUR / 60));
@@ -140,7 +138,7 @@ fn erased_bytes_and_attributes_leave_the_disk_within_a_day() {
     server.patch("batches/pruned", json!({"remove": ["f"], "attributes": {"k": null}})).is(200);
     for _ in 0..23 {
         server.advance(HOUR);
-        server.runtime.block_on(server.vault().sweep(&Default::default())).unwrap();
+        server.background_sweep();
     }
     assert_eq!(occurrences(server.path(""), b"SECRET"), []);
     assert!(disk_bytes(&server) - server.path("reserve").metadata().unwrap().len() < 3 << 20);

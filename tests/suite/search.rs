@@ -115,7 +115,8 @@ fn a_wide_scan_stops_with_a_cursor_and_an_equality_reads_only_its_hits() {
 
 #[test]
 fn paging_during_writes_neither_repeats_nor_skips() {
-    let (server, is_paging) = (Server::start(), AtomicBool::new(true));
+    let server = Server::start();
+    let is_paging = AtomicBool::new(true);
     let steady: Vec<String> = (0..40).map(|n| format!("{n:02}")).collect();
     steady
         .iter()
@@ -147,7 +148,8 @@ fn paging_during_writes_neither_repeats_nor_skips() {
 
 #[test]
 fn a_time_picks_the_version_of_that_moment_and_an_attribute_has_a_history() {
-    let (server, mut times) = (Server::start(), Vec::new());
+    let server = Server::start();
+    let mut times = Vec::new();
     for (status, content) in [("new", "1"), ("open", "2"), ("open", "3"), ("paid", "4")] {
         server.post(&format!("batches/a?attribute=status={status}")).files([("f", content)]).is(201);
         times.push(server.after(HOUR / 2));

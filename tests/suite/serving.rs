@@ -49,7 +49,8 @@ fn the_first_start_writes_a_private_token_and_the_log_has_ids_but_no_secrets() {
 #[test]
 fn a_shutdown_lets_a_running_upload_finish() {
     let folder = temp_dir();
-    let (server, body) = (Process::serve(&folder, ""), form(&file_parts([("f", noise(0, 3_000_000))])));
+    let server = Process::serve(&folder, "");
+    let body = form(&file_parts([("f", noise(0, 3_000_000))]));
     let mut socket = server.open_form("batches/a", body.len());
     socket.write_all(&body[..2_900_000]).unwrap();
     eventually("the upload is under way", || !paths_in(folder.path().join("spool")).is_empty());
@@ -90,7 +91,8 @@ fn postgresql_with_local_packs_is_refused_with_the_reason() {
 
 #[test]
 fn the_openapi_document_in_the_repository_is_current() {
-    let (path, current) = (project_path("openapi/openapi.json"), batchvault::http::document());
+    let path = project_path("openapi/openapi.json");
+    let current = batchvault::http::document();
     if std::env::var_os("BATCHVAULT_UPDATE_OPENAPI").is_some() {
         fs::write(&path, &current).unwrap();
     }
@@ -103,7 +105,8 @@ fn the_openapi_document_in_the_repository_is_current() {
 #[test]
 #[ignore = "needs schemathesis"]
 fn generated_requests_get_no_5xx_and_no_answer_outside_the_document() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     server.store("CL-2026-0042", [("photos/front.jpg", "x")]);
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
     let examples = std::env::var("BATCHVAULT_TEST_EXAMPLES").unwrap_or("10".into());
@@ -120,7 +123,8 @@ fn generated_requests_get_no_5xx_and_no_answer_outside_the_document() {
 #[test]
 #[ignore = "needs Chromium, ffmpeg, Pillow and npm ci"]
 fn the_page_and_swagger_ui_work_in_a_browser() {
-    let (server, folder) = (Server::start(), temp_dir());
+    let server = Server::start();
+    let folder = temp_dir();
     server.store("wide", (0..10_000).map(|n| (format!("p{n}.txt"), n.to_string())));
     shell(&folder, "bash $PROJECT/tests/clients/pictures.sh; node --test $PROJECT/tests/browser/*.test.mjs")
         .against(&server)

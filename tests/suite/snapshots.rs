@@ -65,7 +65,8 @@ pub fn restored(snapshot: &str, backend: fn(&Path) -> Backend) -> Server {
 #[test]
 fn no_snapshot_has_a_later_commit_without_an_earlier_one() {
     let settings = Settings { grace: Duration::ZERO, ..Settings::default() };
-    let (server, is_taking) = (Server::with(chosen, settings, Default::default()), AtomicBool::new(true));
+    let server = Server::with(chosen, settings, Default::default());
+    let is_taking = AtomicBool::new(true);
     let write = |round: u32| ["A", "B"].map(|batch| server.store(batch, [("f", round.to_string())]));
     write(0);
     server.patch("", json!({"keep_versions": 1})).is(200);
@@ -89,14 +90,17 @@ fn no_snapshot_has_a_later_commit_without_an_earlier_one() {
 
 #[test]
 fn a_copied_snapshot_restores_to_the_same_answers_after_the_store_is_deleted() {
-    let (server, elsewhere) = (Server::on(embedded), temp_dir());
+    let server = Server::on(embedded);
+    let elsewhere = temp_dir();
     stock(&server);
     write_folder(&elsewhere, &read_folder(take(&server, "s")));
-    let (before, store, copy) = (answers(&server), server.vault().store, elsewhere.path().to_str().unwrap());
+    let before = answers(&server);
+    let store = server.vault().store();
+    let copy = elsewhere.path().to_str().unwrap();
     drop(server);
     let mut server = restored(copy, chosen);
     assert_eq!(answers(&server), before);
-    assert_ne!(server.vault().store, store);
+    assert_ne!(server.vault().store(), store);
     assert_eq!(
         server.post("/v1/collections/loans/batches").files([("l", "next")]).is(201).json()["batch"],
         "0000000002"
@@ -157,7 +161,8 @@ fn snapshots_are_chosen_listed_and_deleted_and_keep_no_token_or_erased_file() {
     server.store("erased", [("f", "ERASED BEFORE")]);
     server.delete("batches/erased").is(204);
     let run = |arguments: &str| cli("/", &format!("snapshot {arguments}")).against(&server).succeeds();
-    let (whole, loans) = (run("create whole"), run("create loans --collections loans --bytes-per-second 1MB"));
+    let whole = run("create whole");
+    let loans = run("create loans --collections loans --bytes-per-second 1MB");
     assert_eq!(pluck(&scan(&loans), "collection"), json!(["loans"]));
     assert_eq!(paths_in(Path::new(loans.trim()).join("packs")).len(), 1);
     assert_eq!(pluck(&restored(&loans, embedded).all("/v1/collections?"), "collection"), json!(["loans"]));
@@ -174,7 +179,8 @@ fn snapshots_are_chosen_listed_and_deleted_and_keep_no_token_or_erased_file() {
 fn an_incomplete_or_damaged_snapshot_is_refused() {
     let server = Server::on(embedded);
     server.store("a", [("good", "good"), ("bad", "WILL BE DAMAGED")]);
-    let (location, target) = (take(&server, "s"), temp_dir());
+    let location = take(&server, "s");
+    let target = temp_dir();
     let restore = |into: &str, code| cli(&target, &format!("restore {location} --data-dir {into}")).exits(code);
     damage(Path::new(&location).join("packs"), b"WILL BE DAMAGED");
     assert!(restore("one", 7).0.contains("\"bad\""));

@@ -26,8 +26,11 @@ pub fn append(api: &Api, id: &str, offset: usize, bytes: &[u8]) -> Call {
 
 #[test]
 fn an_upload_survives_a_cut_and_a_restart_and_several_attach_in_one_version() {
-    let (mut server, video) = (Server::start(), noise(0, 3_000_000));
-    let (id, page, empty) = (begin(&server, video.len()), begin(&server, 4), begin(&server, 0));
+    let mut server = Server::start();
+    let video = noise(0, 3_000_000);
+    let id = begin(&server, video.len());
+    let page = begin(&server, 4);
+    let empty = begin(&server, 0);
     let headers = "Tus-Resumable: 1.0.0\r\nContent-Type: application/offset+octet-stream\r\nUpload-Offset: 0\r\nContent-Length: 3000000\r\n";
     let mut socket = server.open("PATCH", &format!("uploads/{id}"), headers);
     socket.write_all(&video[..1_234_567]).unwrap();
@@ -83,7 +86,9 @@ fn an_expired_or_terminated_upload_gives_its_space_back() {
 #[test]
 #[ignore = "needs Python with tuspy"]
 fn a_real_tus_client_that_dies_half_way_goes_on() {
-    let (server, folder, stored) = (Server::start(), temp_dir(), files([("video", noise(0, 5_000_000))]));
+    let server = Server::start();
+    let folder = temp_dir();
+    let stored = files([("video", noise(0, 5_000_000))]);
     write_folder(&folder, &stored);
     let run = |url: &str| {
         shell(&folder, &format!("python3 $PROJECT/tests/clients/tus_upload.py $C/uploads video {url}"))

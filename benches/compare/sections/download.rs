@@ -13,7 +13,9 @@ use crate::{
 const READY_TAR: &str = "nginx, a ready-made tar";
 
 pub fn one_batch() {
-    let (ours, seaweedfs, minio) = (Server::batchvault(), Server::seaweedfs(), Server::minio());
+    let ours = Server::batchvault();
+    let seaweedfs = Server::seaweedfs();
+    let minio = Server::minio();
     let nginx = Server::nginx(ours.folder.path());
     for (shape, count, size) in SHAPES {
         let batch = Batch::new(count, size);
@@ -28,7 +30,8 @@ pub fn one_batch() {
             &|| seaweedfs.wrk(&in_filer),
             &|| minio.wrk(&in_bucket),
         ]);
-        let (zip, ready) = (zip.files(count), ready.files(count));
+        let zip = zip.files(count);
+        let ready = ready.files(count);
         ratio(&format!("Download {shape} as a zip"), &zip, (READY_TAR, &ready), Target::AtLeast(0.9));
         ratio("", &zip, ("SeaweedFS", &filer.files(1)), Target::None);
         ratio("", &zip, ("MinIO", &bucket.files(1)), Target::None);
@@ -39,8 +42,10 @@ pub fn one_batch() {
 pub fn many_batches() {
     const BATCH_COUNT: usize = 2000;
     for (shape, count, size) in SHAPES {
-        let (ours, batch) = (Server::batchvault(), Batch::new(count, size));
-        let (root, nginx) = (ours.folder.path(), Server::nginx(ours.folder.path()));
+        let ours = Server::batchvault();
+        let batch = Batch::new(count, size);
+        let root = ours.folder.path();
+        let nginx = Server::nginx(ours.folder.path());
         ours.store(BATCH_COUNT, &batch.form(), |number| number.to_string());
         fs::write(root.join("ready.tar"), batch.tar("")).unwrap();
         let mut archives: Vec<String> = (0..BATCH_COUNT).map(|number| format!("{BATCHES}/{number}/archive")).collect();
@@ -74,7 +79,9 @@ pub fn many_batches() {
 }
 
 pub fn metadata() {
-    let (ours, seaweedfs, batch) = (Server::batchvault(), Server::seaweedfs(), Batch::new(10_000, 100));
+    let ours = Server::batchvault();
+    let seaweedfs = Server::seaweedfs();
+    let batch = Batch::new(10_000, 100);
     ours.store(1, &batch.form(), |_| "wide".into());
     put_each(&seaweedfs, "/wide", "", &batch);
     let listing = "/wide/?limit=10000".to_owned();

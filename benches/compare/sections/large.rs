@@ -49,7 +49,8 @@ pub fn video() {
     ratio("A 2 GiB video out", &out, ("nginx", &theirs), Target::AtLeast(0.8));
 
     ours.store(1, &Batch::new(10, 20_000).form(), |_| "small".into());
-    let (path, is_uploading) = (format!("{BATCHES}/small/archive"), AtomicBool::new(true));
+    let path = format!("{BATCHES}/small/archive");
+    let is_uploading = AtomicBool::new(true);
     let usual = ours.load(2, |connection, _| connection.get(&path));
     let beside = std::thread::scope(|scope| {
         scope.spawn(|| {

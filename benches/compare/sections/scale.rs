@@ -65,7 +65,8 @@ pub fn a_million_files() {
         (SMALLER, &at_small.files(10)),
         Target::AtLeast(0.8),
     );
-    let (peak, rebuild) = (large.peak_mib(), once(|| large.crash()));
+    let peak = large.peak_mib();
+    let rebuild = once(|| large.crash());
     alone(
         "Peak memory at 1 million files, in all of the above",
         &figure(peak.max(large.peak_mib()), "MiB"),
@@ -98,7 +99,9 @@ fn snapshot(server: &Server) {
         next_cursor: Option<String>,
     }
     let paged = || {
-        let (mut connection, mut cursor, mut found) = (server.connect(), Some(String::new()), 0);
+        let mut connection = server.connect();
+        let mut cursor = Some(String::new());
+        let mut found = 0;
         while let Some(position) = cursor {
             let json = connection.bytes(
                 &format!("GET /v1/collections/claims/files?where=amount%3E=990&limit=1000&cursor={position}"),

@@ -20,8 +20,9 @@ use crate::{
 };
 
 pub fn multi_get() {
-    let (services, folder, runtime) =
-        (Services::start(), tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
+    let services = Services::start();
+    let folder = tempfile::tempdir().unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let embedded = runtime.block_on(EmbeddedIndex::open(folder.path())).unwrap();
     let postgres = runtime.block_on(PostgresIndex::open(services.get("BATCHVAULT_TEST_POSTGRES"), 1)).unwrap();
     let keys: Vec<Vec<u8>> = (0..10_000)
@@ -48,12 +49,16 @@ pub fn multi_get() {
 
 /// Passes connections on, and counts the requests on them by their signatures.
 fn counting_proxy(upstream: String) -> (String, Arc<AtomicUsize>) {
-    let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
-    let (address, counter) = (listener.local_addr().unwrap().to_string(), requests.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let requests = Arc::new(AtomicUsize::new(0));
+    let address = listener.local_addr().unwrap().to_string();
+    let counter = requests.clone();
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            let (mut server, counter) = (TcpStream::connect(&upstream).unwrap(), counter.clone());
-            let (mut answers, mut back) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            let mut server = TcpStream::connect(&upstream).unwrap();
+            let counter = counter.clone();
+            let mut answers = server.try_clone().unwrap();
+            let mut back = client.try_clone().unwrap();
             std::thread::spawn(move || io::copy(&mut answers, &mut back));
             std::thread::spawn(move || {
                 let mut buffer = vec![0; 1 << 16];
@@ -71,7 +76,9 @@ fn counting_proxy(upstream: String) -> (String, Arc<AtomicUsize>) {
 }
 
 pub fn s3() {
-    let (services, minio, batch) = (Services::start(), Server::minio(), Batch::new(1000, 4000));
+    let services = Services::start();
+    let minio = Server::minio();
+    let batch = Batch::new(1000, 4000);
     let serve = |endpoint: &str| {
         let place = [
             ("BATCHVAULT_INDEX", services.get("BATCHVAULT_TEST_POSTGRES")),
@@ -95,7 +102,8 @@ pub fn s3() {
         Target::AtMost(3.0),
     );
     alone("S3 requests to download it", &count(&|| _ = counted.connect().get(&archive)), Target::AtMost(3.0));
-    let (ours, objects) = (serve(&minio.address), put_each(&minio, "/bench/files", "", &batch));
+    let ours = serve(&minio.address);
+    let objects = put_each(&minio, "/bench/files", "", &batch);
     let [ours, theirs] = in_turns([&|| ours.wrk(std::slice::from_ref(&archive)), &|| minio.wrk(&objects)]);
     ratio(
         "Download it from PostgreSQL and S3",

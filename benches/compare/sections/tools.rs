@@ -10,7 +10,9 @@ use crate::{
 };
 
 pub fn push_and_pull() {
-    let (ours, minio, folder) = (Server::batchvault(), Server::minio(), tempfile::tempdir().unwrap());
+    let ours = Server::batchvault();
+    let minio = Server::minio();
+    let folder = tempfile::tempdir().unwrap();
     Batch::new(10_000, 20_000).write_to(&folder.path().join("in"));
     let client = |arguments: String| {
         let mut client = Command::new(BINARY);
@@ -47,7 +49,9 @@ pub fn push_and_pull() {
 pub fn photo(width: u16, height: u16) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(1);
     let pixels = itertools::iproduct!(0..height, 0..width).flat_map(|(y, x)| {
-        let (x, y, grain) = (f32::from(x), f32::from(y), random.f32() * 16.0);
+        let x = f32::from(x);
+        let y = f32::from(y);
+        let grain = random.f32() * 16.0;
         [37.0, 91.0, 53.0].map(|wave: f32| (120.0 + 90.0 * (x / wave).sin() * (y / (140.0 - wave)).cos() + grain) as u8)
     });
     let entry = |tag: u16, kind: u16, count: u32, value: u32| {
@@ -64,7 +68,8 @@ pub fn photo(width: u16, height: u16) -> Vec<u8> {
 }
 
 pub fn thumbnails() {
-    let (ours, photo) = (Server::batchvault(), photo(4000, 3000));
+    let ours = Server::batchvault();
+    let photo = photo(4000, 3000);
     fs::write(ours.folder.path().join("photo.jpg"), &photo).unwrap();
     ours.store(10, &Batch(vec![("photo.jpg".into(), photo)]).form(), |number| number.to_string());
     let next = Cell::new(0);

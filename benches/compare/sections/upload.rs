@@ -22,10 +22,14 @@ fn put(server: &Server, folder: &str, query: &str, content: &[u8]) -> Measured {
 }
 
 pub fn beside_stores() {
-    let (ours, seaweedfs, minio) = (Server::batchvault(), Server::seaweedfs(), Server::minio());
+    let ours = Server::batchvault();
+    let seaweedfs = Server::seaweedfs();
+    let minio = Server::minio();
     for ((shape, count, size), target) in SHAPES.into_iter().zip([4.0, 25.0]) {
         let batch = Batch::new(count, size);
-        let (form, tar, file) = (batch.form(), batch.tar(""), &batch.0[0].1);
+        let form = batch.form();
+        let tar = batch.tar("");
+        let file = &batch.0[0].1;
         let unpack = |connection: &mut crate::client::Connection, number| {
             let headers =
                 format!("X-Amz-Meta-Snowball-Auto-Extract: true\r\nX-Amz-Meta-Minio-Snowball-Prefix: tar-{number}\r\n");
@@ -58,8 +62,10 @@ pub fn beside_stores() {
 
 pub fn forms_tars_and_pictures() {
     for (shape, count, size) in SHAPES {
-        let (ours, batch) = (Server::batchvault(), Batch::new(count, size));
-        let (form, tar) = (batch.form(), batch.tar(""));
+        let ours = Server::batchvault();
+        let batch = Batch::new(count, size);
+        let form = batch.form();
+        let tar = batch.tar("");
         let [tars, forms] = in_turns([&|| post(&ours, "", &tar), &|| post(&ours, FORM, &form)]);
         ratio(
             &format!("Upload {shape} as a tar"),
@@ -68,7 +74,9 @@ pub fn forms_tars_and_pictures() {
             Target::AtLeast(1.0),
         );
     }
-    let (ours, mut batch, photo) = (Server::batchvault(), Batch::new(100, 100_000), super::tools::photo(640, 480));
+    let ours = Server::batchvault();
+    let mut batch = Batch::new(100, 100_000);
+    let photo = super::tools::photo(640, 480);
     let plain = batch.form();
     batch
         .0
@@ -87,7 +95,8 @@ pub fn forms_tars_and_pictures() {
 }
 
 pub fn one_more_page() {
-    let (ours, page) = (Server::batchvault(), noise(50_000));
+    let ours = Server::batchvault();
+    let page = noise(50_000);
     [10, 50_000].into_iter().for_each(|count| ours.store(1, &Batch::new(count, 100).form(), |_| count.to_string()));
     let add = |count: usize| {
         ours.load_while(

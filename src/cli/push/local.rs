@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use crate::{
     cli::folder::PARTIAL_SUFFIX,
     intake::is_litter,
-    model::{Charset, FileName, Time, limits},
+    model::{BatchId, Charset, FileName, Time, limits},
 };
 
 #[derive(Clone)]
@@ -104,7 +104,7 @@ pub fn subfolders(root: &Path, stray: impl Fn(&Path)) -> anyhow::Result<Vec<Path
 pub fn check_distinct(folders: &[PathBuf]) -> anyhow::Result<()> {
     let id = |folder: &&PathBuf| {
         let name = folder.file_name().unwrap_or_default();
-        name.to_str().and_then(|name| name.parse::<crate::model::BatchId>().ok()).ok_or(name.to_owned())
+        name.to_str().and_then(|name| name.parse::<BatchId>().ok()).ok_or(name.to_owned())
     };
     folders
         .iter()

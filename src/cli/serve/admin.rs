@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Context, ensure};
 
 use crate::{
-    access::{Access, new_secret},
+    access::{AdminPolicy, Tokens, new_secret},
     backend::Backend,
     disk,
 };
@@ -18,10 +18,10 @@ pub struct TokenHint {
     pub in_shell: String,
 }
 
-pub async fn set_token(access: &mut Access, backend: &Backend) -> anyhow::Result<TokenHint> {
+pub async fn set_token(tokens: &Tokens, backend: &Backend) -> anyhow::Result<TokenHint> {
     let hint = |place: String| TokenHint { place, in_shell: format!("${VARIABLE}") };
     if let Some(text) = std::env::var_os(VARIABLE) {
-        access.set_admin(&one_word(&text.to_string_lossy(), VARIABLE)?, true).await?;
+        tokens.set_admin(&one_word(&text.to_string_lossy(), VARIABLE)?, AdminPolicy::Replace).await?;
         return Ok(hint(format!("in {VARIABLE}")));
     }
     let path = std::path::absolute(backend.data_dir.join("admin.token"))?;
@@ -32,7 +32,8 @@ pub async fn set_token(access: &mut Access, backend: &Backend) -> anyhow::Result
         disk::write_atomically(&path, format!("{secret}\n").as_bytes())?;
     }
     // A server that joins others must not take their token away.
-    if !access.set_admin(&secret, backend.index.is_none()).await? {
+    let policy = if backend.index.is_none() { AdminPolicy::Replace } else { AdminPolicy::Keep };
+    if !tokens.set_admin(&secret, policy).await? {
         fs::remove_file(&path)?;
         return Ok(hint(format!("the one that this store's servers share; {VARIABLE} replaces it")));
     }

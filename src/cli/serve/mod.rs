@@ -1,7 +1,7 @@
 //! `batchvault serve`.
 
 mod admin;
-mod chores;
+mod workers;
 
 use std::{io::IsTerminal, sync::Arc, time::Duration};
 
@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
-    access::Access,
     backend::Backend,
     http::{self, App, Options},
+    memory,
     vault::{Settings, Vault},
 };
 
@@ -43,6 +43,9 @@ pub struct Serve {
     /// A web origin whose pages may call the API; repeat it for several
     #[arg(long, env = "BATCHVAULT_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
     cors_origin: Vec<HeaderValue>,
+    /// The memory that requests and caches share; large requests wait for their part of it
+    #[arg(long, env = "BATCHVAULT_MEMORY", default_value = "1GiB", value_name = "SIZE", value_parser = budget)]
+    memory: ByteSize,
     /// The largest upload, also after unpacking
     #[arg(long, env = "BATCHVAULT_MAX_UPLOAD_BYTES", default_value = "256GiB", value_name = "SIZE")]
     max_upload_bytes: ByteSize,
@@ -53,11 +56,11 @@ pub struct Serve {
     #[arg(long, env = "BATCHVAULT_SHUTDOWN_SECONDS", default_value_t = 30, value_name = "N", value_parser = seconds(0))]
     shutdown_seconds: u64,
     #[command(flatten)]
-    chores: chores::Chores,
+    workers: workers::Workers,
     /// How long a replaced pack stays for downloads that are still reading it
     #[arg(long, env = "BATCHVAULT_GRACE_SECONDS", default_value_t = 3600, value_name = "N", value_parser = seconds(0))]
     grace_seconds: u64,
-    /// How long erased rows may wait for the compaction that takes them off the disk
+    /// How long erased rows and pruned bytes may wait, so that one rewrite takes many off the disk
     #[arg(long, env = "BATCHVAULT_COMPACT_SECONDS", default_value_t = 43_200, value_name = "N", value_parser = seconds(0))]
     compact_seconds: u64,
     /// How long a resumable upload lasts after its last bytes
@@ -70,6 +73,11 @@ pub struct Serve {
 
 fn seconds(least: u64) -> impl clap::builder::TypedValueParser<Value = u64> {
     clap::value_parser!(u64).range(least..=365 * 24 * 3600)
+}
+
+fn budget(text: &str) -> Result<ByteSize, String> {
+    let least = ByteSize(memory::MIN_BYTES);
+    Some(text.parse()?).filter(|size| *size >= least).ok_or(format!("it must be at least {least}"))
 }
 
 fn base_url(text: &str) -> Result<String, &'static str> {
@@ -98,6 +106,8 @@ impl Serve {
     async fn serve(self, max_connections: usize) -> anyhow::Result<()> {
         let settings = Settings {
             max_upload_bytes: self.max_upload_bytes.0.min(1 << 50),
+            memory_bytes: self.memory.0,
+            scrub_pause: self.workers.scrub_pause(),
             grace: Duration::from_secs(self.grace_seconds),
             compact_after: Duration::from_secs(self.compact_seconds),
             upload_lifetime: Duration::from_secs(self.upload_seconds),
@@ -109,8 +119,7 @@ impl Serve {
     }
 
     async fn serve_from(self, vault: &Arc<Vault>, max_connections: usize) -> anyhow::Result<()> {
-        let mut access = Access::new(vault.clone());
-        let token = admin::set_token(&mut access, &self.backend).await?;
+        let token = admin::set_token(vault.as_owner().tokens(), &self.backend).await?;
         let listener = listen(&self.listen).await.with_context(|| format!("cannot listen on {}", self.listen))?;
         let stop = stop_on_signal()?;
         let url = format!("http://{}", listener.local_addr()?);
@@ -119,7 +128,7 @@ impl Serve {
         println!("Try: curl -H \"Authorization: Bearer {}\" {url}/v1/collections", token.in_shell);
         println!("Browse at {url}/ and read the API at {url}/docs");
 
-        self.chores.start(vault, &stop);
+        self.workers.start(vault, &stop);
         let options = Options {
             stall_timeout: Duration::from_secs(self.stall_seconds),
             shutdown_timeout: Duration::from_secs(self.shutdown_seconds),
@@ -127,7 +136,7 @@ impl Serve {
             cors_origins: self.cors_origin,
             public_url: self.public_url,
         };
-        http::serve(App::new(vault.clone(), access, options), listener, stop).await;
+        http::serve(App::new(vault.clone(), options), listener, stop).await;
         Ok(())
     }
 }
@@ -160,7 +169,8 @@ async fn listen(address: &str) -> anyhow::Result<TcpListener> {
 fn stop_on_signal() -> anyhow::Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        let mut signals = signal(kind)?;
+        let stop = stop.clone();
         tokio::spawn(async move {
             signals.recv().await;
             tracing::info!("stopping once running requests have finished");

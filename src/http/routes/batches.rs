@@ -1,7 +1,8 @@
 //! Reading, changing and deleting a batch.
 
+use std::sync::Arc;
+
 use axum::{
-    Json,
     extract::State,
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
@@ -11,17 +12,20 @@ use utoipa::IntoParams;
 
 use super::WriteHeaders;
 use crate::{
-    access::Right,
+    batches::{Edit, Mode, Query, Reading, Selection, Wanted},
+    error,
     http::{
         Problem, Result, Shared,
+        answer::{self, Render},
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         conditional::{etag, is_unmodified, precondition},
         params::{self, BatchPath, Nothing, Params, Segments},
-        views::{BatchView, written},
+        views::{BatchView, WriteKind, rendered, written},
     },
-    model::{Change, FileName, Time, Version, limits},
-    vault::{Mode, Query, Selection, Write},
+    memory::Reserved,
+    model::{Batch, Change, Columns, FileName, Time, Version, limits},
+    vault::AsReader,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -54,28 +58,63 @@ pub struct BatchParams {
 )]
 pub async fn get_batch(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<BatchPath>,
     Params(params): Params<BatchParams>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let actor = caller.reader(Right::Read, &path.collection)?;
-    let (at, columns) = (params::at(params.version, params.at)?, params::columns(&params.columns)?);
+    let reader = app.vault.as_reader(&caller, &path.collection)?;
+    let at = params::at(params.version, params.at)?;
+    let columns = Arc::new(params::columns(&params.columns)?);
     let is_paged = params.limit.is_some() || params.cursor.is_some();
     let query = match is_paged {
         false => Query { batch: path.batch, at, files: Selection::of(params.name) },
         true if params.name.is_empty() => Query::page(path.batch, at, &params::paging(params.limit, params.cursor)?)?,
         true => return Err(Problem::invalid("name cannot be combined with limit or cursor")),
     };
-    let reading = app.vault.read(actor, &path.collection, query).await?;
+    let reading = reader.read(&query, Wanted::Metadata).await?;
     let tag = [etag(reading.batch.version)];
     // A purge or a hold changes how an old version reads, but not its number.
     if is_unmodified(&headers, &reading.batch.version.to_string())? && reading.is_current {
         return Ok((StatusCode::NOT_MODIFIED, tag).into_response());
     }
-    let mut view = BatchView::new(&reading.batch, &reading.files.entries, columns.as_ref());
-    view.next_cursor = is_paged.then(|| reading.next_cursor());
-    Ok((tag, Json(view)).into_response())
+    let next_cursor = is_paged.then(|| reading.next_cursor());
+    let listing =
+        Listing { reader, query: query.pinned_to(&reading), batch: reading.batch.clone(), columns, next_cursor };
+    Ok((tag, answer::json(app.vault.memory(), listing.text(reading).await, listing).await?).into_response())
+}
+
+struct Listing {
+    reader: AsReader,
+    query: Query,
+    /// As it was first read, since its retention can change.
+    batch: Batch,
+    columns: Arc<Option<Columns>>,
+    next_cursor: Option<Option<String>>,
+}
+
+impl Listing {
+    async fn text(
+        &self,
+        Reserved { value: Reading { files, .. }, reservation }: Reserved<Reading>,
+    ) -> Reserved<Vec<u8>> {
+        let batch = self.batch.clone();
+        let columns = self.columns.clone();
+        let next_cursor = self.next_cursor.clone();
+        let text = rendered(files.entries.len(), move |text| {
+            let mut view = BatchView::new(&batch, &files.entries, Option::as_ref(&columns));
+            view.next_cursor = next_cursor;
+            serde_json::to_writer(text, &view)
+        });
+        reservation.holding(text.await)
+    }
+}
+
+impl Render for Listing {
+    async fn again(&mut self) -> error::Result<Reserved<Vec<u8>>> {
+        let Reserved { mut value, reservation } = self.reader.reread(std::slice::from_ref(&self.query)).await?;
+        Ok(self.text(reservation.holding(value.remove(0)?)).await)
+    }
 }
 
 /// Apply a change document as one new version
@@ -87,19 +126,18 @@ pub async fn get_batch(
 )]
 pub async fn change_batch(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<BatchPath>,
     _: Params<Nothing>,
     body: Body,
 ) -> Result<Response> {
-    let (address, precondition) = (path.address(), precondition(&body.headers));
-    let origin = caller
-        .writer(Right::Delete, &address.collection)
-        .or_else(|_| caller.writer(Right::Write, &address.collection))?;
-    let change = body.json("the change document", limits::DOCUMENT_BYTES).await?;
-    caller.token.grant.require_for(&change, &address.collection)?;
-    let write = Write { precondition, change, ..Write::new(&address, Mode::Amend) };
-    Ok(written(&app.vault.commit(&origin, &write, app.vault.staging()).await?, Vec::new(), false))
+    let editor = app.vault.as_editor(&caller, &path.collection)?;
+    let mut edit = Edit::new(path.address(), Mode::Amend, precondition(&body.headers));
+    let mut memory = app.vault.memory().for_work();
+    edit.change = body.document("the change document", limits::DOCUMENT_BYTES, &mut memory).await?;
+    let mut staging = editor.staging(edit.change.files.values().all(|file| file.upload.is_none()).then_some(0));
+    staging.work = memory;
+    Ok(written(editor.commit(&edit, staging).await?, Vec::new(), WriteKind::Change).await)
 }
 
 /// Erase a batch and all its versions
@@ -109,12 +147,11 @@ pub async fn change_batch(
 )]
 pub async fn delete_batch(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<BatchPath>,
     _: Params<Nothing>,
     headers: HeaderMap,
 ) -> Result<StatusCode> {
-    let origin = caller.writer(Right::Delete, &path.collection)?;
-    app.vault.delete(&origin, &path.address(), &precondition(&headers)).await?;
+    app.vault.as_deleter(&caller, &path.collection)?.delete(path.batch, &precondition(&headers)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -3,15 +3,15 @@
 use axum::{Json, extract::State, http::StatusCode};
 
 use crate::{
-    access::Right,
+    collections::{Basis, Collection, PolicySet},
+    db::Page,
     http::{
         Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         params::{CollectionPath, Nothing, PageParams, Params, Segments},
     },
-    model::{PolicyChange, limits},
-    vault::{Collection, Page},
+    model::PolicyChange,
 };
 
 /// List the collections that the token may read
@@ -21,10 +21,10 @@ use crate::{
 )]
 pub async fn list_collections(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Params(params): Params<PageParams>,
 ) -> Result<Json<Page<Collection>>> {
-    Ok(Json(app.vault.collections(|name| caller.token.grant.allows(Right::Read, name), &params.paging()?).await?))
+    Ok(Json(app.vault.collections(&caller, &params.paging()?).await?))
 }
 
 /// Get a collection's totals and policy
@@ -34,12 +34,11 @@ pub async fn list_collections(
 )]
 pub async fn get_collection(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
     _: Params<Nothing>,
 ) -> Result<Json<Collection>> {
-    caller.reader(Right::Read, &path.collection)?;
-    Ok(Json(app.vault.collection(&path.collection).await?))
+    Ok(Json(app.vault.as_reader(&caller, &path.collection)?.collection().await?))
 }
 
 /// Create a collection, or replace its policy
@@ -51,15 +50,15 @@ pub async fn get_collection(
 )]
 pub async fn put_collection(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
     _: Params<Nothing>,
     body: Body,
 ) -> Result<(StatusCode, Json<Collection>)> {
-    let origin = caller.writer(Right::Admin, &path.collection)?;
-    let change = body.optional_json("the policy", limits::SMALL_DOCUMENT_BYTES).await?.unwrap_or_default();
-    let (collection, created) = app.vault.set_policy(&origin, &path.collection, &change, true).await?;
-    Ok((if created { StatusCode::CREATED } else { StatusCode::OK }, Json(collection)))
+    let admin = app.vault.as_admin(&caller, &path.collection)?;
+    let PolicySet { collection, was_created } =
+        admin.set_policy(&body.json_or_default("the policy").await?, Basis::Defaults).await?;
+    Ok((if was_created { StatusCode::CREATED } else { StatusCode::OK }, Json(collection)))
 }
 
 /// Change some fields of a policy
@@ -69,14 +68,13 @@ pub async fn put_collection(
 )]
 pub async fn change_collection(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
     _: Params<Nothing>,
     body: Body,
 ) -> Result<Json<Collection>> {
-    let origin = caller.writer(Right::Admin, &path.collection)?;
-    let change = body.json("the policy", limits::SMALL_DOCUMENT_BYTES).await?;
-    Ok(Json(app.vault.set_policy(&origin, &path.collection, &change, false).await?.0))
+    let admin = app.vault.as_admin(&caller, &path.collection)?;
+    Ok(Json(admin.set_policy(&body.json("the policy").await?, Basis::Present).await?.collection))
 }
 
 /// Delete an empty collection
@@ -86,10 +84,10 @@ pub async fn change_collection(
 )]
 pub async fn delete_collection(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
     _: Params<Nothing>,
 ) -> Result<StatusCode> {
-    app.vault.delete_collection(&caller.writer(Right::Admin, &path.collection)?, &path.collection).await?;
+    app.vault.as_admin(&caller, &path.collection)?.delete_collection().await?;
     Ok(StatusCode::NO_CONTENT)
 }

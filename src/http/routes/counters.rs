@@ -12,11 +12,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    access::Right,
     http::{
         Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         params::{self, Nothing, Params, Segments},
     },
     index::Durability,
@@ -71,23 +70,23 @@ pub struct Counters {
 #[utoipa::path(
     post, path = "/v1/collections/{collection}/counters/{row}", tag = "counters", request_body = Additions,
     params(RowPath, AddParams, ("prefer" = Option<String>, Header, description = "`return=minimal` answers without values")),
-    responses((status = 200, description = "The new values of these columns", body = Counters), (status = 204, description = "Added")),
+    responses((status = 200, description = "The new values of these columns, or none without the `read` right", body = Counters), (status = 204, description = "Added")),
 )]
 pub async fn add_to_counters(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<RowPath>,
     Params(params): Params<AddParams>,
     body: Body,
 ) -> Result<Response> {
-    let origin = caller.writer(Right::Write, &path.collection)?;
+    let writer = app.vault.as_writer(&caller, &path.collection)?;
     let is_minimal = body.header("prefer").is_some_and(|preferences| preferences.contains("return=minimal"));
-    let Additions { add } = body.json("the additions", limits::SMALL_DOCUMENT_BYTES).await?;
+    let Additions { add } = body.json("the additions").await?;
     let durability = if params.durability == Some(When::Async) { Durability::Deferred } else { Durability::Synced };
-    let sums = app.vault.add(&origin, (&path.collection, &path.row), &add, durability).await?;
+    let values = writer.add_to_counters(&path.row, &add, durability).await?;
     Ok(match is_minimal {
         true => (StatusCode::NO_CONTENT, [("preference-applied", "return=minimal")]).into_response(),
-        false => Json(Counters { values: add.into_keys().zip(sums).collect(), next_cursor: None }).into_response(),
+        false => Json(Counters { values, next_cursor: None }).into_response(),
     })
 }
 
@@ -105,13 +104,13 @@ pub struct CursorParams {
 )]
 pub async fn get_counters(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<RowPath>,
     Params(params): Params<CursorParams>,
 ) -> Result<Json<Counters>> {
-    caller.reader(Right::Read, &path.collection)?;
+    let reader = app.vault.as_reader(&caller, &path.collection)?;
     let paging = params::paging(Some(limits::PAGE_ITEMS), params.cursor)?;
-    let page = app.vault.counters((&path.collection, &path.row), &paging).await?;
+    let page = reader.counters(&path.row, &paging).await?;
     Ok(Json(Counters { values: page.items.into_iter().collect(), next_cursor: page.next_cursor }))
 }
 
@@ -122,10 +121,10 @@ pub async fn get_counters(
 )]
 pub async fn clear_counters(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<RowPath>,
     _: Params<Nothing>,
 ) -> Result<StatusCode> {
-    app.vault.clear_counters(&caller.writer(Right::Delete, &path.collection)?, (&path.collection, &path.row)).await?;
+    app.vault.as_deleter(&caller, &path.collection)?.clear_counters(&path.row).await?;
     Ok(StatusCode::NO_CONTENT)
 }

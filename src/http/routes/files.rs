@@ -10,21 +10,19 @@ use utoipa::IntoParams;
 
 use super::{Binary, WriteHeaders};
 use crate::{
-    access::Right,
+    batches::{Edit, Layout, Mode, Query, Selection, Wanted},
     http::{
         Problem, Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         conditional::{etag, precondition},
-        download::Download,
+        download::Attachment,
         params::{self, FilePath, Params, Segments, add_attributes},
         urls,
-        views::{BatchView, written},
+        views::{BatchView, WriteKind, written},
     },
     intake::Received,
     model::{Time, Version},
-    packs::Content,
-    vault::{Mode, Query, Selection, Write},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -52,28 +50,24 @@ pub struct VersionParams {
 )]
 pub async fn get_file(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<FilePath>,
     Params(params): Params<VersionParams>,
     method: Method,
     headers: HeaderMap,
 ) -> Result<Response> {
     let FilePath { collection, batch, name } = path;
-    let actor = caller.reader(Right::Read, &collection)?;
-    let (url, at) = (urls::file(&collection, &batch, &name), params::at(params.version, params.at)?);
-    let reading =
-        app.vault.read(actor, &collection, Query { batch, at, files: Selection::Named(vec![name.clone()]) }).await?;
+    let reader = app.vault.as_reader(&caller, &collection)?;
+    let url = urls::file(&collection, &batch, &name);
+    let query =
+        Query { batch, at: params::at(params.version, params.at)?, files: Selection::Named(vec![name.clone()]) };
+    let reading = reader.read(&query, Wanted::Content).await?;
     let files = reading.files.clone();
-    let file = &files.entries[0].file;
-    let download = Download {
-        content: Content::of(file.blob, file.location).into(),
-        digest: file.blob.blake3,
-        content_type: &file.content_type,
-        file_name: name.base(),
-        pinned_url: Some(format!("{url}?version={}", reading.batch.version)),
-        readings: vec![reading],
-    };
-    download.send(&app, &method, &headers).await
+    let pinned_url = Some(format!("{url}?version={}", reading.batch.version));
+    let download = reader.download(vec![query], reading.map(|reading| vec![reading]), Layout::File).await?;
+    let attachment =
+        Attachment { content_type: &files.entries[0].file.content_type, file_name: name.base(), pinned_url };
+    attachment.send(&app, download, &method, &headers).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -93,31 +87,26 @@ pub struct PutParams {
 )]
 pub async fn put_file(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<FilePath>,
     Params(params): Params<PutParams>,
     body: Body,
 ) -> Result<Response> {
     let (address, name) = path.split();
-    let origin = caller.writer(Right::Write, &address.collection)?;
+    let writer = app.vault.as_writer(&caller, &address.collection)?;
     if body.header("content-type").is_some_and(|kind| kind.starts_with("multipart/form-data")) {
         return Err(Problem::unsupported("send the file's bytes as the body (curl -T), or POST the form to the batch"));
     } else if body.headers.contains_key("content-range") {
         return Err(Problem::invalid("a file cannot be sent in ranges; use a resumable upload"));
     }
-    let mut write = Write {
-        precondition: precondition(&body.headers),
-        subject: Some(name.clone()),
-        ..Write::new(&address, Mode::Add)
-    };
-    add_attributes(&params.attribute, &mut write.change.attributes)?;
-    app.vault.admit(&origin, &write, body.length).await?;
-    let received = Received::file(&app.vault, name, body.chunks).await?;
-    let committed = app.vault.commit(&origin, &write, received.staging).await?;
-    let mut response = written(&committed, Vec::new(), true);
-    response
-        .headers_mut()
-        .extend(HeaderMap::from_iter(committed.files.iter().map(|entry| etag(entry.file.blob.blake3))));
+    let mut edit = Edit { subject: Some(name.clone()), ..Edit::new(address, Mode::Add, precondition(&body.headers)) };
+    add_attributes(&params.attribute, &mut edit.change.attributes)?;
+    writer.admit(&edit, body.length).await?;
+    let received = Received::file(writer.staging(body.length), name, body.chunks).await?;
+    let committed = writer.commit(&edit, received.staging).await?;
+    let file_tag = HeaderMap::from_iter(committed.files.iter().map(|entry| etag(entry.file.blob.blake3)));
+    let mut response = written(committed, Vec::new(), WriteKind::Upload).await;
+    response.headers_mut().extend(file_tag);
     Ok(response)
 }
 
@@ -138,18 +127,22 @@ pub struct DeleteParams {
 )]
 pub async fn delete_file(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<FilePath>,
     Params(params): Params<DeleteParams>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let ((address, name), precondition) = (path.split(), precondition(&headers));
+    let (address, name) = path.split();
+    let precondition = precondition(&headers);
     let committed = if params.purge == Some(true) {
-        app.vault.purge(&caller.writer(Right::Delete, &address.collection)?, &address, &name, &precondition).await?
+        let purged =
+            app.vault.as_deleter(&caller, &address.collection)?.purge(address.batch, &name, &precondition).await?;
+        app.vault.memory().for_work().holding(purged)
     } else {
-        let mut write = Write { precondition, subject: Some(name.clone()), ..Write::new(&address, Mode::Amend) };
-        write.change.remove.push(name);
-        app.vault.commit(&caller.writer(Right::Write, &address.collection)?, &write, app.vault.staging()).await?
+        let writer = app.vault.as_writer(&caller, &address.collection)?;
+        let mut edit = Edit { subject: Some(name.clone()), ..Edit::new(address, Mode::Amend, precondition) };
+        edit.change.remove.push(name);
+        writer.commit(&edit, writer.staging(Some(0))).await?
     };
-    Ok(written(&committed, Vec::new(), false))
+    Ok(written(committed, Vec::new(), WriteKind::Change).await)
 }

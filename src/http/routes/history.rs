@@ -9,15 +9,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    access::Right,
+    batches::{FileVersion, VersionFilter, VersionItem},
+    db::Page,
     http::{
         Result, Shared,
-        caller::Caller,
+        caller::Authenticated,
         params::{self, BatchPath, FilePath, PageParams, Params, Segments},
         views::FileView,
     },
-    model::{Actor, Attributes, ColumnName, FileName, Time, Version},
-    vault::{HistoryItem, Page, Summary, VersionFilter, VersionRow},
+    memory::Reserved,
+    model::{Actor, Attributes, ColumnName, FileName, Summary, Time, Version},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -62,18 +63,25 @@ pub struct VersionView {
 )]
 pub async fn list_versions(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<BatchPath>,
     Params(params): Params<VersionsParams>,
-) -> Result<Json<Page<VersionView>>> {
-    let actor = caller.reader(Right::Read, &path.collection)?;
+) -> Result<Response> {
+    let reader = app.vault.as_reader(&caller, &path.collection)?;
     let VersionsParams { since, until, changed, columns, limit, cursor } = params;
-    let (columns, paging) = (params::columns(&columns)?, params::paging(limit, cursor)?);
-    let page = app.vault.versions(actor, &path.address(), &VersionFilter { since, until, changed }, &paging).await?;
-    Ok(Json(page.map(|(version, VersionRow { at, actor, attributes, file_count, size, summary, .. })| {
-        let attributes = attributes.select(columns.as_ref()).into_owned();
-        VersionView { version, at, actor, attributes, file_count, size, changes: summary }
-    })))
+    let columns = params::columns(&columns)?;
+    let page =
+        reader.versions(path.batch, &VersionFilter { since, until, changed }, &params::paging(limit, cursor)?).await?;
+    let view = |VersionItem { version, at, actor, attributes, file_count, size, changes }| VersionView {
+        version,
+        at,
+        actor,
+        attributes: attributes.select(columns.as_ref()),
+        file_count,
+        size,
+        changes,
+    };
+    Ok(Json(page.value.map(view)).into_response())
 }
 
 /// `at` and `actor` are absent where the version is pruned and only its file lives on.
@@ -115,14 +123,15 @@ fn null() -> utoipa::openapi::Object {
 )]
 pub async fn file_history(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<FilePath>,
     Params(params): Params<PageParams>,
 ) -> Result<Response> {
     let (address, name) = path.split();
-    let actor = caller.reader(Right::Read, &address.collection)?;
-    let Page { items, next_cursor } = app.vault.history(actor, &address, &name, &params.paging()?).await?;
-    let items = items.iter().map(|HistoryItem { version, written, entry }| HistoryView {
+    let reader = app.vault.as_reader(&caller, &address.collection)?;
+    let Reserved { value: Page { items, next_cursor }, .. } =
+        &reader.file_history(address.batch, &name, &params.paging()?).await?;
+    let items = items.iter().map(|FileVersion { version, written, entry }| HistoryView {
         step: match entry {
             Some(entry) => Step::Written(FileView::new(entry, None)),
             None => Step::Removed { name: &name, version: *version, size: () },
@@ -132,5 +141,5 @@ pub async fn file_history(
         actor: written.as_ref().map(|(_, actor)| actor.name.as_str()),
         on_behalf_of: written.as_ref().and_then(|(_, actor)| actor.on_behalf_of.as_deref()),
     });
-    Ok(Json(Page { items: items.collect(), next_cursor }).into_response())
+    Ok(Json(Page { items: items.collect(), next_cursor: next_cursor.clone() }).into_response())
 }

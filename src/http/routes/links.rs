@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    access::{MAX_LINK_LIFETIME, Right},
+    access::MAX_LINK_LIFETIME,
+    batches::{At, Query, Selection, Wanted},
     http::{
         App, Problem, Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         params::{BatchPath, Nothing, Params, Segments},
         urls,
     },
-    model::{FileName, Time, limits},
-    vault::{At, Query, Selection},
+    model::{FileName, Time},
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -52,13 +52,14 @@ pub struct Link {
 )]
 pub async fn create_link(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(BatchPath { collection, batch }): Segments<BatchPath>,
     _: Params<Nothing>,
     body: Body,
 ) -> Result<(StatusCode, Json<Link>)> {
-    let (actor, base) = (caller.reader(Right::Read, &collection)?, base_url(&app, &body));
-    let LinkRequest { name, version, expires_in } = body.json("the link", limits::SMALL_DOCUMENT_BYTES).await?;
+    let reader = app.vault.as_reader(&caller, &collection)?;
+    let base = base_url(&app, &body);
+    let LinkRequest { name, version, expires_in } = body.json("the link").await?;
     if !(1..=MAX_LINK_LIFETIME.as_secs()).contains(&expires_in) {
         return Err(Problem::invalid(format!(
             "expires_in must be 1 to {} seconds, which is 7 days",
@@ -71,10 +72,11 @@ pub async fn create_link(
     };
     let query =
         Query { batch, at: version.map_or(At::Current, At::Version), files: Selection::Named(Vec::from_iter(name)) };
-    let version = app.vault.read(actor, &collection, query).await?.batch.version;
-    let (query, until) = (format!("version={version}"), app.vault.now().plus(Duration::from_secs(expires_in)));
+    let version = reader.read(&query, Wanted::Content).await?.batch.version;
+    let query = format!("version={version}");
+    let until = app.vault.now().plus(Duration::from_secs(expires_in));
     let expires_at = until.min(caller.token.grant.expires_at.unwrap_or(until));
-    let proof = caller.token.sign(&urls::link_purpose(&path, &query), expires_at, actor.on_behalf_of.clone());
+    let proof = caller.token.sign(&urls::link_target(&path, &query), expires_at, caller.actor.on_behalf_of.clone());
     let url = format!("{base}{path}?{query}{}{proof}", urls::LINK_PARAMETER);
     Ok((StatusCode::CREATED, Json(Link { url, version, expires_at })))
 }

@@ -7,6 +7,7 @@ mod counters;
 mod files;
 mod history;
 mod links;
+mod multiget;
 mod operations;
 mod search;
 mod session;
@@ -35,7 +36,7 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         ))
         .routes(routes!(uploads::create_batch, search::find_batches))
         .routes(routes!(archives::get_archive))
-        .routes(routes!(archives::multiget))
+        .routes(routes!(multiget::multiget))
         .routes(routes!(history::list_versions))
         .routes(routes!(history::file_history))
         .routes(routes!(files::get_file, files::put_file, files::delete_file))

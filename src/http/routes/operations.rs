@@ -12,10 +12,11 @@ use utoipa::{IntoParams, ToSchema};
 use crate::{
     http::{
         Problem, Result, Shared,
-        caller::Caller,
+        caller::Authenticated,
         params::{Nothing, Params},
     },
-    vault::{Sweep, SweepReport},
+    maintenance::{SweepReport, Urgency},
+    vault::Readiness,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -28,22 +29,19 @@ pub struct SweepParams {
 
 /// Expire and reclaim now
 ///
-/// The server does the same in the background. This one is not throttled, and also compacts erased rows at once.
+/// The server does the same in the background. This one is not throttled, and does at once all the erasure, repacking
+/// and compaction that waits. What fails is in `failures`, and stops nothing else.
 #[utoipa::path(
     post, path = "/v1/sweep", tag = "operations", params(SweepParams),
     responses((status = 200, description = "What was done", body = SweepReport)),
 )]
 pub async fn sweep(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Params(params): Params<SweepParams>,
 ) -> Result<Json<SweepReport>> {
-    caller.require_operator()?;
-    let sweep = Sweep { dry_run: params.dry_run == Some(true), erase_now: true, ..Sweep::default() };
-    if !sweep.dry_run {
-        crate::snapshot::clean_up(&app.vault).await?;
-    }
-    Ok(Json(app.vault.sweep(&sweep).await?))
+    let urgency = if params.dry_run == Some(true) { Urgency::DryRun } else { Urgency::Now };
+    Ok(Json(app.vault.as_operator(&caller)?.sweep(urgency).await?))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -53,22 +51,30 @@ pub struct Health {
 }
 
 /// Ask whether the process is alive
+///
+/// A 503 means that its index has failed and cannot mend itself, so it should be restarted.
 #[utoipa::path(get, path = "/healthz", tag = "operations", security(()), responses((status = 200, description = "It is", body = Health)))]
-pub async fn health(_: Params<Nothing>) -> Json<Health> {
-    Json(Health { status: "ok" })
+pub async fn health(State(app): Shared, _: Params<Nothing>) -> Result<Json<Health>> {
+    match app.vault.failure() {
+        Some(_) => {
+            Err(Problem::unavailable("index_unavailable", "the index has failed; the server's log has the cause"))
+        }
+        None => Ok(Json(Health { status: "ok" })),
+    }
 }
 
-/// Ask whether the index and the pack store answer
+/// Ask whether the index and the pack store answer, and the disk has room
 ///
 /// A 503 says which does not.
-#[utoipa::path(get, path = "/readyz", tag = "operations", security(()), responses((status = 200, description = "Both do", body = Health)))]
+#[utoipa::path(get, path = "/readyz", tag = "operations", security(()), responses((status = 200, description = "All is well", body = Health)))]
 pub async fn readiness(State(app): Shared, _: Params<Nothing>) -> Result<Json<Health>> {
-    match app.vault.probe().await {
-        (Err(_), Err(_)) => {
-            Err(Problem::unavailable("index_unavailable", "the index and the pack store are unavailable"))
-        }
-        (index, packs) => Ok(index.and(packs).map(|()| Json(Health { status: "ok" }))?),
+    let Readiness { index, packs, disk } = app.vault.readiness().await;
+    if index.is_err() && packs.is_err() {
+        return Err(Problem::unavailable("index_unavailable", "the index and the pack store are unavailable"));
     }
+    index.and(packs)?;
+    disk.map_err(|_| Problem::unavailable("disk_full", "the disk is too full for uploads"))?;
+    Ok(Json(Health { status: "ok" }))
 }
 
 /// Read Prometheus metrics
@@ -76,8 +82,8 @@ pub async fn readiness(State(app): Shared, _: Params<Nothing>) -> Result<Json<He
     get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In the OpenMetrics text format", body = String, content_type = "application/openmetrics-text", example = "batchvault_damaged_batches 0")),
 )]
-pub async fn metrics(State(app): Shared, caller: Caller, _: Params<Nothing>) -> Result<Response> {
-    caller.require_operator()?;
+pub async fn metrics(State(app): Shared, Authenticated(caller): Authenticated, _: Params<Nothing>) -> Result<Response> {
+    let operator = app.vault.as_operator(&caller)?;
     let kind = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Ok((kind, app.metrics.render(&app.vault).await).into_response())
+    Ok((kind, app.metrics.render(&operator).await).into_response())
 }

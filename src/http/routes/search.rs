@@ -10,17 +10,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    access::Right,
+    db::{Page, Paging},
     http::{
         Problem, Result, Shared,
-        caller::Caller,
+        caller::Authenticated,
         params::{self, CollectionPath, Params, Segments},
         views::{FileView, select},
     },
-    model::{Actor, BatchId, Condition, FileName, Time, limits, quoted},
-    vault::{
-        Action, Batch, BatchFilter, Event, EventFilter, FileFilter, FoundFile, Group, GroupBy, Order, Page, Paging,
-    },
+    log::EventFilter,
+    model::{Action, Batch, BatchId, Condition, Event, Time, limits, quoted},
+    search::{BatchFilter, FileFilter, FoundFile, Group, GroupBy, Order},
 };
 
 /// Declares a search's parameters: those that all searches share, then its own. serde cannot refuse unknown
@@ -57,7 +56,8 @@ macro_rules! search_params {
         impl $name {
             fn batches(&self) -> Result<(BatchFilter, Paging)> {
                 let Self { since, until, hold, order, .. } = *self;
-                let (prefix, conditions) = (self.prefix.as_deref().unwrap_or_default(), self.conditions.clone());
+                let prefix = self.prefix.as_deref().unwrap_or_default();
+                let conditions = self.conditions.clone();
                 let filter = BatchFilter { since, until, hold, order: order.unwrap_or_default(), ..BatchFilter::new(prefix, conditions)? };
                 Ok((filter, params::paging(self.limit, self.cursor.clone())?))
             }
@@ -112,14 +112,15 @@ file_search_params!(AggregateSearch {
 )]
 pub async fn find_batches(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(CollectionPath { collection }): Segments<CollectionPath>,
     Params(search): Params<BatchSearch>,
-) -> Result<Json<Page<Batch>>> {
-    let actor = caller.reader(Right::Read, &collection)?;
-    let ((filter, paging), columns) = (search.batches()?, params::columns(&search.columns)?);
-    let page = app.vault.batches(actor, &collection, &filter, &paging).await?;
-    Ok(Json(page.map(|batch| select(batch, columns.as_ref()))))
+) -> Result<Response> {
+    let reader = app.vault.as_reader(&caller, &collection)?;
+    let (filter, paging) = search.batches()?;
+    let columns = params::columns(&search.columns)?;
+    let page = reader.batches(&filter, &paging).await?;
+    Ok(Json(page.value.map(|batch| select(batch, columns.as_ref()))).into_response())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -139,18 +140,19 @@ struct FoundView<'a> {
 )]
 pub async fn find_files(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(CollectionPath { collection }): Segments<CollectionPath>,
     Params(search): Params<FileSearch>,
 ) -> Result<Response> {
-    let actor = caller.reader(Right::Read, &collection)?;
-    let ((batches, paging), columns) = (search.batches()?, params::columns(&search.columns)?);
-    let Page { items, next_cursor } =
-        app.vault.files(actor, &collection, (&batches, &search.files()?), &paging).await?;
-    let items = items
+    let reader = app.vault.as_reader(&caller, &collection)?;
+    let (batches, paging) = search.batches()?;
+    let columns = params::columns(&search.columns)?;
+    let page = reader.files((&batches, &search.files()?), &paging).await?;
+    let items = page
+        .items
         .iter()
         .map(|FoundFile { batch, entry }| FoundView { batch, file: FileView::new(entry, columns.as_ref()) });
-    Ok(Json(Page { items: items.collect(), next_cursor }).into_response())
+    Ok(Json(Page { items: items.collect(), next_cursor: page.next_cursor.clone() }).into_response())
 }
 
 /// Count files and bytes
@@ -162,11 +164,11 @@ pub async fn find_files(
 )]
 pub async fn aggregate(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(CollectionPath { collection }): Segments<CollectionPath>,
     Params(search): Params<AggregateSearch>,
-) -> Result<Json<Page<Group>>> {
-    let actor = caller.reader(Right::Read, &collection)?;
+) -> Result<Response> {
+    let reader = app.vault.as_reader(&caller, &collection)?;
     let (batches, paging) = search.batches()?;
     let zone = search.tz.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
     let group_by = match search.group_by.as_deref() {
@@ -176,7 +178,8 @@ pub async fn aggregate(
         Some(name) => GroupBy::Attribute(name.strip_prefix("attribute:").unwrap_or(name).parse()?),
     };
     let paging = Paging { limit: search.limit.unwrap_or(limits::PAGE_ITEMS), ..paging };
-    Ok(Json(app.vault.aggregate(actor, &collection, (&batches, &search.files()?), &group_by, &paging).await?))
+    let page = reader.aggregate((&batches, &search.files()?), &group_by, &paging).await?;
+    Ok(Json(&*page).into_response())
 }
 
 fn time_zone(text: &str) -> Result<TimeZone> {
@@ -207,44 +210,22 @@ pub struct EventSearch {
     cursor: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
-#[schema(as = Event)]
-pub struct EventView {
-    at: Time,
-    action: Action,
-    #[serde(flatten)]
-    actor: Actor,
-    batch: Option<BatchId>,
-    version: Option<u64>,
-    /// The first 100 files concerned.
-    names: Vec<FileName>,
-    detail: Option<String>,
-}
-
 /// Read the audit trail, newest first
 ///
 /// It outlives erasure. It holds ids and file names, and never an attribute's value.
 #[utoipa::path(
     get, path = "/v1/collections/{collection}/events", tag = "search", params(CollectionPath, EventSearch),
-    responses((status = 200, description = "Who did what, and when", body = Page<EventView>)),
+    responses((status = 200, description = "Who did what, and when", body = Page<Event>)),
 )]
 pub async fn list_events(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(CollectionPath { collection }): Segments<CollectionPath>,
     Params(search): Params<EventSearch>,
-) -> Result<Json<Page<EventView>>> {
-    caller.reader(Right::Admin, &collection)?;
+) -> Result<Response> {
+    let auditor = app.vault.as_auditor(&caller, &collection)?;
     let EventSearch { batch, actor, action, since, until, limit, cursor } = search;
     let filter = EventFilter { batch, actor, action, since, until };
-    let page = app.vault.events(&collection, &filter, &params::paging(limit, cursor)?).await?;
-    Ok(Json(page.map(|Event { at, action, actor, batch, version, names, detail }| EventView {
-        at,
-        action,
-        actor,
-        batch,
-        version,
-        names,
-        detail,
-    })))
+    let page = auditor.events(&filter, &params::paging(limit, cursor)?).await?;
+    Ok(Json(&*page).into_response())
 }

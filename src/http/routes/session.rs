@@ -9,10 +9,10 @@ use axum::{
 
 use super::tokens::TokenView;
 use crate::{
-    access::{self, Purpose, SESSION_LIFETIME},
+    access::SESSION_LIFETIME,
     http::{
         Result, Shared,
-        caller::{COOKIE, Caller},
+        caller::{Authenticated, COOKIE, session_cookie},
         params::{Nothing, Params},
     },
 };
@@ -21,24 +21,36 @@ use crate::{
 ///
 /// Sets an HttpOnly, SameSite cookie for 12 hours. A write made with it must carry `X-Requested-With`.
 #[utoipa::path(post, path = "/v1/session", tag = "access", responses((status = 200, description = "The token's rights", body = TokenView)))]
-pub async fn sign_in(State(app): Shared, caller: Caller, _: Params<Nothing>, headers: HeaderMap) -> Result<Response> {
-    if !headers.contains_key(header::AUTHORIZATION) {
-        return Err(access::Error::Unauthenticated("a session cannot renew itself; send the token").into());
-    }
-    let proof = caller.token.sign(&Purpose::Session, app.vault.now().plus(SESSION_LIFETIME), caller.actor.on_behalf_of);
-    Ok((cookie(&proof, SESSION_LIFETIME.as_secs(), &headers), Json(TokenView::new(&caller.token))).into_response())
+pub async fn sign_in(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    _: Params<Nothing>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let secret = app.vault.sessions().begin(&caller).await?;
+    Ok((cookie(&secret, SESSION_LIFETIME.as_secs(), &headers), Json(TokenView::new(&caller.token))).into_response())
 }
 
 /// Ask who is calling
 #[utoipa::path(get, path = "/v1/session", tag = "access", responses((status = 200, description = "The token's rights", body = TokenView)))]
-pub async fn get_session(caller: Caller, _: Params<Nothing>) -> Json<TokenView> {
+pub async fn get_session(Authenticated(caller): Authenticated, _: Params<Nothing>) -> Json<TokenView> {
     Json(TokenView::new(&caller.token))
 }
 
 /// Sign the web page out
+///
+/// The session ends on every server, so a copy of its cookie is worth nothing.
 #[utoipa::path(delete, path = "/v1/session", tag = "access", responses((status = 204, description = "The cookie is cleared")))]
-pub async fn sign_out(_: Caller, _: Params<Nothing>, headers: HeaderMap) -> Response {
-    (StatusCode::NO_CONTENT, cookie("", 0, &headers), [("clear-site-data", "\"cache\"")]).into_response()
+pub async fn sign_out(
+    State(app): Shared,
+    _: Authenticated,
+    _: Params<Nothing>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    if let Some(secret) = session_cookie(&headers) {
+        app.vault.sessions().end(&secret).await?;
+    }
+    Ok((StatusCode::NO_CONTENT, cookie("", 0, &headers), [("clear-site-data", "\"cache\"")]).into_response())
 }
 
 fn cookie(value: &str, seconds: u64, request: &HeaderMap) -> [(header::HeaderName, String); 1] {

@@ -5,15 +5,15 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::{
+    backup::snapshot::{Listed, Request},
+    db::Page,
     http::{
         Problem, Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         params::{Nothing, PageParams, Params, Segments},
     },
-    model::{SnapshotName, limits},
-    snapshot::{self, Listed, Request},
-    vault::Page,
+    model::SnapshotName,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -32,12 +32,12 @@ pub struct SnapshotPath {
 )]
 pub async fn take_snapshot(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     _: Params<Nothing>,
     body: Body,
 ) -> Result<(StatusCode, Json<Listed>)> {
-    caller.require_operator()?;
-    let taken = snapshot::take(&app.vault, body.json("the snapshot", limits::SMALL_DOCUMENT_BYTES).await?).await?;
+    let snapshots = app.vault.as_operator(&caller)?.snapshots();
+    let taken = snapshots.take(body.json("the snapshot").await?).await?;
     tracing::info!(name = %taken.manifest.name, by = caller.actor.name, "took a snapshot");
     Ok((StatusCode::CREATED, Json(taken)))
 }
@@ -49,14 +49,14 @@ pub async fn take_snapshot(
 )]
 pub async fn list_snapshots(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Params(params): Params<PageParams>,
 ) -> Result<Json<Page<Listed>>> {
-    caller.require_operator()?;
+    let snapshots = app.vault.as_operator(&caller)?.snapshots();
     let paging = params.paging()?;
     let after = paging.cursor.map(|name| name.parse::<SnapshotName>()).transpose();
     let after = after.map_err(|_| Problem::invalid("pass the next_cursor of the previous page unchanged"))?;
-    let mut items = snapshot::list(&app.vault, after.as_ref(), paging.limit + 1).await?;
+    let mut items = snapshots.list(after.as_ref(), paging.limit + 1).await?;
     let has_more = items.len() > paging.limit;
     items.truncate(paging.limit);
     let next_cursor = items.last().filter(|_| has_more).map(|last| last.manifest.name.as_str().into());
@@ -70,12 +70,12 @@ pub async fn list_snapshots(
 )]
 pub async fn delete_snapshot(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<SnapshotPath>,
     _: Params<Nothing>,
 ) -> Result<StatusCode> {
-    caller.require_operator()?;
-    snapshot::delete(&app.vault, &path.name).await?;
+    let snapshots = app.vault.as_operator(&caller)?.snapshots();
+    snapshots.delete(&path.name).await?;
     tracing::info!(name = %path.name, by = caller.actor.name, "deleted a snapshot");
     Ok(StatusCode::NO_CONTENT)
 }

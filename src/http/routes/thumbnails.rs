@@ -10,15 +10,14 @@ use utoipa::IntoParams;
 
 use super::Binary;
 use crate::{
-    access::Right,
+    batches::{Query, Selection, Wanted},
     http::{
         Problem, Result, Shared,
-        caller::Caller,
+        caller::Authenticated,
         conditional::{etag, is_unmodified},
         params::{self, FilePath, Params, Segments},
     },
     model::{Time, Version, limits},
-    vault::{Query, Selection},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -47,22 +46,24 @@ pub struct ThumbnailParams {
 )]
 pub async fn get_thumbnail(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(FilePath { collection, batch, name }): Segments<FilePath>,
     Params(params): Params<ThumbnailParams>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let actor = caller.reader(Right::Read, &collection)?;
-    let (side, page, sides) = (params.size.unwrap_or(256), params.page.unwrap_or(1), limits::THUMBNAIL_SIDES);
+    let reader = app.vault.as_reader(&caller, &collection)?;
+    let side = params.size.unwrap_or(256);
+    let page = params.page.unwrap_or(1);
+    let sides = limits::THUMBNAIL_SIDES;
     if !sides.contains(&side) {
         return Err(Problem::invalid(format!("size must be from {} to {}", sides.start(), sides.end())));
     }
     let query = Query { batch, at: params::at(params.version, params.at)?, files: Selection::Named(vec![name]) };
-    let reading = app.vault.read(actor, &collection, query).await?;
+    let reading = reader.read(&query, Wanted::Content).await?.into_value();
     let tag = format!("{}-{side}-{page}", reading.files.entries[0].file.blob.blake3);
     if is_unmodified(&headers, &tag)? {
         return Ok((StatusCode::NOT_MODIFIED, [etag(tag)]).into_response());
     }
-    let jpeg = app.vault.thumbnail(&reading, side, page).await?;
+    let jpeg = reader.thumbnail(&reading, side, page).await?;
     Ok(([etag(tag)], [(header::CONTENT_TYPE, "image/jpeg")], jpeg).into_response())
 }

@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    access::{Grant, Right, Scope, Token},
+    access::Token,
+    db::Page,
     http::{
         Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         params::{Nothing, PageParams, Params, Segments},
     },
-    model::{Time, TokenName, limits},
-    vault::Page,
+    model::{Grant, Right, Scope, Time, TokenName},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -37,7 +37,8 @@ pub struct TokenView {
 impl TokenView {
     pub fn new(token: &Token) -> Self {
         let Grant { name, collections, rights, expires_at } = token.grant.clone();
-        let (collections, rights) = (collections.into_iter().collect(), rights.into_iter().collect());
+        let collections = collections.into_iter().collect();
+        let rights = rights.into_iter().collect();
         Self { name, collections, rights, created_at: token.created_at, expires_at, token: None }
     }
 }
@@ -54,9 +55,14 @@ pub struct TokenPath {
     post, path = "/v1/tokens", tag = "access", request_body = Grant,
     responses((status = 201, description = "Keep `token`: it is not shown again", body = TokenView)),
 )]
-pub async fn create_token(State(app): Shared, caller: Caller, _: Params<Nothing>, body: Body) -> Result<Response> {
-    caller.require_operator()?;
-    let (token, secret) = app.access.create(body.json("the token", limits::SMALL_DOCUMENT_BYTES).await?).await?;
+pub async fn create_token(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    _: Params<Nothing>,
+    body: Body,
+) -> Result<Response> {
+    let tokens = app.vault.as_operator(&caller)?.tokens();
+    let (token, secret) = tokens.create(body.json("the token").await?).await?;
     tracing::info!(name = %token.grant.name, by = caller.actor.name, "created a token");
     let view = TokenView { token: Some(secret), ..TokenView::new(&token) };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(view)).into_response())
@@ -69,11 +75,11 @@ pub async fn create_token(State(app): Shared, caller: Caller, _: Params<Nothing>
 )]
 pub async fn list_tokens(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Params(params): Params<PageParams>,
 ) -> Result<Json<Page<TokenView>>> {
-    caller.require_operator()?;
-    Ok(Json(app.access.list(&params.paging()?).await?.map(|token| TokenView::new(&token))))
+    let tokens = app.vault.as_operator(&caller)?.tokens();
+    Ok(Json(tokens.list(&params.paging()?).await?.map(|token| TokenView::new(&token))))
 }
 
 /// Revoke a token, with its links and sessions
@@ -83,12 +89,12 @@ pub async fn list_tokens(
 )]
 pub async fn revoke_token(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<TokenPath>,
     _: Params<Nothing>,
 ) -> Result<StatusCode> {
-    caller.require_operator()?;
-    app.access.revoke(&path.name).await?;
+    let tokens = app.vault.as_operator(&caller)?.tokens();
+    tokens.revoke(&path.name).await?;
     tracing::info!(name = %path.name, by = caller.actor.name, "revoked a token");
     Ok(StatusCode::NO_CONTENT)
 }

@@ -14,16 +14,15 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::Binary;
 use crate::{
-    access::Right,
     http::{
         App, Problem, Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         params::{CollectionPath, Nothing, Params, Segments},
         urls,
     },
     model::{CollectionName, UploadId},
-    vault::Upload,
+    uploads::Upload,
 };
 
 const VERSION: HeaderValue = HeaderValue::from_static("1.0.0");
@@ -53,15 +52,15 @@ struct UploadPath {
 )]
 async fn describe_uploads(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
     _: Params<Nothing>,
 ) -> Result<Response> {
-    caller.writer(Right::Write, &path.collection)?;
+    let writer = app.vault.as_writer(&caller, &path.collection)?;
     let abilities = [
         ("tus-version", VERSION),
         ("tus-extension", HeaderValue::from_static("creation,expiration,termination")),
-        ("tus-max-size", app.vault.settings.max_upload_bytes.into()),
+        ("tus-max-size", writer.max_upload_bytes().into()),
     ];
     Ok((StatusCode::NO_CONTENT, abilities).into_response())
 }
@@ -76,20 +75,20 @@ async fn describe_uploads(
 )]
 async fn create_upload(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
     _: Params<Nothing>,
     body: Body,
 ) -> Result<Response> {
-    let origin = caller.writer(Right::Write, &path.collection)?;
+    let writer = app.vault.as_writer(&caller, &path.collection)?;
     check_version(&body.headers)?;
     let metadata = body.header("upload-metadata").filter(|metadata| !metadata.is_empty());
     if metadata.is_some_and(|metadata| metadata.len() > MAX_METADATA_BYTES) {
         return Err(Problem::invalid(format!("Upload-Metadata may take at most {MAX_METADATA_BYTES} bytes")));
     }
     let length = number(&body, "Upload-Length")?;
-    let (id, upload) = app.vault.create_upload(&origin, &path.collection, length, metadata.map(str::to_owned)).await?;
-    let location = [(header::LOCATION, format!("{}/uploads/{id}", urls::collection(&path.collection)))];
+    let upload = writer.create_upload(length, metadata).await?;
+    let location = [(header::LOCATION, format!("{}/uploads/{}", urls::collection(&path.collection), upload.id))];
     Ok((StatusCode::CREATED, location, state(&upload)).into_response())
 }
 
@@ -100,14 +99,14 @@ async fn create_upload(
 )]
 async fn upload_offset(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<UploadPath>,
     _: Params<Nothing>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let actor = caller.reader(Right::Write, &path.collection)?;
+    let writer = app.vault.as_writer(&caller, &path.collection)?;
     check_version(&headers)?;
-    Ok(state(&app.vault.upload(actor, &path.collection, path.id).await?).into_response())
+    Ok(state(&writer.upload(path.id).await?).into_response())
 }
 
 /// Send more of an upload
@@ -121,18 +120,18 @@ async fn upload_offset(
 )]
 async fn append_to_upload(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<UploadPath>,
     _: Params<Nothing>,
     body: Body,
 ) -> Result<Response> {
-    let actor = caller.reader(Right::Write, &path.collection)?;
+    let writer = app.vault.as_writer(&caller, &path.collection)?;
     check_version(&body.headers)?;
     if body.header("content-type") != Some("application/offset+octet-stream") {
         return Err(Problem::unsupported("the Content-Type must be application/offset+octet-stream"));
     }
     let offset = number(&body, "Upload-Offset")?;
-    let upload = app.vault.append(actor, (&path.collection, path.id), offset, body.chunks).await?;
+    let upload = writer.append(path.id, offset, body.chunks).await?;
     Ok((StatusCode::NO_CONTENT, state(&upload)).into_response())
 }
 
@@ -145,12 +144,12 @@ async fn append_to_upload(
 )]
 async fn append_by_post(
     app: Shared,
-    caller: Caller,
+    caller: Authenticated,
     path: Segments<UploadPath>,
     nothing: Params<Nothing>,
     body: Body,
 ) -> Result<Response> {
-    caller.reader(Right::Write, &path.0.collection)?;
+    app.vault.as_writer(&caller.0, &path.0.collection)?;
     match body.header("x-http-method-override") {
         Some("PATCH") => append_to_upload(app, caller, path, nothing, body).await,
         _ => Err(Problem::invalid("use PATCH, or send X-HTTP-Method-Override: PATCH")),
@@ -164,14 +163,14 @@ async fn append_by_post(
 )]
 async fn terminate_upload(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<UploadPath>,
     _: Params<Nothing>,
     headers: HeaderMap,
 ) -> Result<StatusCode> {
-    let actor = caller.reader(Right::Write, &path.collection)?;
+    let writer = app.vault.as_writer(&caller, &path.collection)?;
     check_version(&headers)?;
-    app.vault.terminate_upload(actor, &path.collection, path.id).await?;
+    writer.terminate_upload(path.id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

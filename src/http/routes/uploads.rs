@@ -6,18 +6,18 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Binary, WriteHeaders};
 use crate::{
-    access::Right,
+    access::Caller,
+    batches::{Edit, Mode},
     http::{
         App, Problem, Result, Shared,
         body::Body,
-        caller::Caller,
+        caller::Authenticated,
         conditional::precondition,
         params::{BatchPath, CollectionPath, Params, Segments, add_attributes},
-        views::{BatchView, written},
+        views::{BatchView, WriteKind, written},
     },
     intake::Received,
     model::{Attributes, BatchId, Change, Charset, CollectionName},
-    vault::{Mode, Write},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -54,7 +54,7 @@ struct UploadForm {
 )]
 pub async fn add_files(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<BatchPath>,
     Params(params): Params<UploadParams>,
     body: Body,
@@ -73,7 +73,7 @@ pub async fn add_files(
 )]
 pub async fn replace_files(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<BatchPath>,
     Params(params): Params<UploadParams>,
     body: Body,
@@ -90,7 +90,7 @@ pub async fn replace_files(
 )]
 pub async fn create_batch(
     State(app): Shared,
-    caller: Caller,
+    Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
     Params(params): Params<UploadParams>,
     body: Body,
@@ -106,25 +106,27 @@ async fn upload(
     params: UploadParams,
     body: Body,
 ) -> Result<Response> {
-    let origin = caller.writer(Right::Write, &collection)?;
-    let (mut attributes, precondition) = (Attributes::default(), precondition(&body.headers));
+    let writer = app.vault.as_writer(caller, &collection)?;
+    let mut attributes = Attributes::default();
     add_attributes(&params.attribute, &mut attributes)?;
-    let mut write = Write { collection, batch, mode, precondition, subject: None, change: Change::default() };
-    let policy = app.vault.admit(&origin, &write, body.length).await?;
+    let precondition = precondition(&body.headers);
+    let mut edit = Edit { collection, batch, mode, precondition, subject: None, change: Change::default() };
+    let policy = writer.admit(&edit, body.length).await?;
     let charset = params.charset.or(policy.charset).unwrap_or(Charset::UTF_8);
     let form_type =
         body.header("content-type").filter(|kind| kind.to_ascii_lowercase().starts_with("multipart/form-data"));
     let Received { staging, change, skipped } = match form_type.map(str::to_owned) {
-        Some(content_type) => Received::multipart(&app.vault, &content_type, charset, body.chunks).await?,
-        None => Received::archive(&app.vault, charset, body.chunks).await?.ok_or_else(|| {
+        Some(content_type) => {
+            Received::multipart(writer.staging(body.length), &content_type, charset, body.chunks).await?
+        }
+        None => Received::archive(writer.staging(body.length), charset, body.chunks).await?.ok_or_else(|| {
             let others = "one file goes to PUT …/files/NAME, and a change document to PATCH";
             Problem::unsupported(format!(
                 "the body must be multipart/form-data (curl -F), a zip, a tar or a tar.gz; {others}"
             ))
         })?,
     };
-    write.change = change;
-    write.change.attributes.add_all(attributes)?;
-    caller.token.grant.require_for(&write.change, &write.collection)?;
-    Ok(written(&app.vault.commit(&origin, &write, staging).await?, skipped, true))
+    edit.change = change;
+    edit.change.attributes.add_all(attributes)?;
+    Ok(written(writer.commit(&edit, staging).await?, skipped, WriteKind::Upload).await)
 }

@@ -14,7 +14,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio_postgres::error::SqlState;
 
 use super::{Compaction, Direction, Durability, Error, Index, Key, KeyRange, Op, Outcome, Result, Row, Value};
-use crate::throttle::Throttle;
+use crate::{model::causes, throttle::Throttle};
 
 const MULTI_GET: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key = ANY($1)";
 const SCAN: &str = "SELECT key, value FROM batchvault_rows_2 WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3";
@@ -37,7 +37,7 @@ impl PostgresIndex {
     }
 
     async fn connection(&self) -> Result<Object> {
-        self.pool.get().await.map_err(|error| Error::Unavailable(crate::model::causes(&error)))
+        self.pool.get().await.map_err(|error| Error::Unavailable(causes(&error)))
     }
 }
 
@@ -66,7 +66,7 @@ impl Index for PostgresIndex {
         let mut may_have_committed = false;
         match in_time(ops.len(), write::run(&mut client, &ops, durability, &mut may_have_committed)).await {
             Some(Ok(outcome)) => Ok(outcome),
-            Some(Err(error)) if may_have_committed => Err(Error::Unknown(crate::model::causes(&error))),
+            Some(Err(error)) if may_have_committed => Err(Error::Unknown(causes(&error))),
             Some(Err(error)) => Err(error.into()),
             None => match abandon(client) {
                 Error::Unavailable(cause) if may_have_committed => Err(Error::Unknown(cause)),
@@ -133,7 +133,7 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.code() {
             Some(&SqlState::DISK_FULL) => Self::Full,
-            _ => Self::Unavailable(crate::model::causes(&error)),
+            _ => Self::Unavailable(causes(&error)),
         }
     }
 }

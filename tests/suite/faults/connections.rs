@@ -19,7 +19,9 @@ fn a_thousand_stalled_and_vanishing_clients_get_clear_refusals_and_leak_nothing(
     let server = Process::serve_under("ulimit -n 1024; exec", &folder, "--stall-seconds 4 --log warn");
     server.store("a", &pages(0, 200, 100_000));
     let descriptors = || fs::read_dir(format!("/proc/{}/fd", server.child.id())).unwrap().count();
-    let (at_rest, start, mut refusals) = (descriptors(), noise(0, 100_000), 0);
+    let at_rest = descriptors();
+    let start = noise(0, 100_000);
+    let mut refusals = 0;
     for _ in 0..scale().min(5) + 1 {
         let open = |n: usize| match n % 3 {
             0 => server.open("GET", "batches/a/archive", ""),

@@ -52,12 +52,52 @@ fn a_full_disk_refuses_uploads_and_still_reads_deletes_and_restarts() {
     cli_on(&embedded(&disk.0.path().join("data")), "verify").succeeds();
 }
 
+/// A server with the default grace period, and as many batches as fit on its disk.
+fn filled(disk: &SmallDisk) -> Process {
+    shell(&disk.0, "mount -t tmpfs -o size=80m batchvault $PWD").succeeds();
+    let server = Process::serve(disk.0.path().join("data"), "");
+    server.get("/readyz").is(200);
+    for file_bytes in [2_000_000, 100_000, 1000] {
+        let upload = |n| server.put(&format!("batches/{file_bytes}-{n}/files/f")).body(noise(n, file_bytes)).send();
+        (0..200).find(|n| upload(*n).one_of([201, 507]).status == 507).expect("the disk fills");
+    }
+    server
+}
+
+fn make_room(server: &Api) {
+    (0..5).for_each(|n| drop(server.delete(&format!("batches/2000000-{n}")).is(204)));
+    server.sweep();
+}
+
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn a_server_is_not_ready_while_its_disk_is_full() {
+    let disk = SmallDisk(temp_dir());
+    let server = filled(&disk);
+    assert_eq!(server.get("/readyz").is(503).json()["code"], "disk_full");
+    server.get("/healthz").is(200);
+    make_room(&server);
+    server.get("/readyz").is(200);
+}
+
+#[test]
+#[ignore = "needs root, to mount a small file system"]
+fn on_a_full_disk_a_delete_and_a_sweep_make_room_without_waiting_out_the_grace() {
+    let disk = SmallDisk(temp_dir());
+    let server = filled(&disk);
+    make_room(&server);
+    server.store("next", &pages(0, 4, 500_000));
+    assert!(server.contents("2000000-5") == Some(files([("f", noise(5, 2_000_000))])));
+}
+
 #[test]
 #[ignore = "needs strace"]
 fn a_failed_write_or_sync_is_never_acknowledged_as_stored() {
     let mut failures = 0;
     for round in 0..10 * scale() {
-        let (folder, mut ledger, mut random) = (temp_dir(), Ledger::default(), Rng::with_seed(round));
+        let folder = temp_dir();
+        let mut ledger = Ledger::default();
+        let mut random = Rng::with_seed(round);
         let (call, error) =
             [("fdatasync", "EIO"), ("fsync", "EIO"), ("pwrite64", "ENOSPC"), ("pwrite64", "EIO"), ("rename", "EIO")]
                 [round as usize % 5];

@@ -8,7 +8,8 @@ use crate::support::*;
 
 #[test]
 fn after_each_kill_every_acknowledged_write_is_whole_and_no_other_is_half_there() {
-    let (folder, ledgers) = (temp_dir(), [(); 3].map(|()| Mutex::new(Ledger::default())));
+    let folder = temp_dir();
+    let ledgers = [(); 3].map(|()| Mutex::new(Ledger::default()));
     for kill in 0..=10 * scale() {
         let server = Process::serve(&folder, "--grace-seconds 0");
         server.put("").json(json!({"keep_versions": 2})).send().one_of([200, 201]);

@@ -27,7 +27,8 @@ impl Ledger {
     /// A random write to one of the client's own batches, which stays in doubt until it is confirmed.
     fn propose(&mut self, api: &Api, client: usize, random: &mut fastrand::Rng) -> Call {
         let id = format!("{client}-{}", random.u8(..4));
-        let (path, mut state) = (format!("batches/{id}"), self.acknowledged.entry(id.clone()).or_default().clone());
+        let path = format!("batches/{id}");
+        let mut state = self.acknowledged.entry(id.clone()).or_default().clone();
         let call = match (random.u8(..8), &mut state) {
             (0, Some(_)) => (state = None, api.delete(&path)).1,
             (1..3, Some(files)) if files.len() > 1 => {

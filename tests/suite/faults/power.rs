@@ -68,8 +68,8 @@ impl Disk {
     /// Tells whether the call changed anything. `paths` are those inside the data directory.
     fn replay(&mut self, call: &str, arguments: &str, paths: &[String], data: &[u8], result: usize) -> bool {
         let Some(path) = paths.last().filter(|path| !path.starts_with("/index")) else { return false };
-        let (node, last_number) =
-            (self.names.get(&paths[0]).copied(), || arguments.rsplit(", ").next().unwrap().parse().unwrap());
+        let node = self.names.get(&paths[0]).copied();
+        let last_number = || arguments.rsplit(", ").next().unwrap().parse().unwrap();
         match (call, node) {
             ("mkdir" | "openat", None) if call == "mkdir" || arguments.contains("O_CREAT") => {
                 self.nodes.push(Node { is_folder: call == "mkdir", ..Node::default() });
@@ -105,7 +105,8 @@ impl Disk {
         let mut names = self.synced_names.clone();
         self.unsynced_names.iter().filter(|_| random.f64() < chance).for_each(|(_, naming)| rename(&mut names, naming));
         for (name, node) in names.iter().map(|(name, node)| (name, &self.nodes[*node])) {
-            let (path, mut bytes) = (into.join(&name[1..]), node.synced.clone());
+            let path = into.join(&name[1..]);
+            let mut bytes = node.synced.clone();
             for unsynced in &node.unsynced {
                 match unsynced {
                     Change::Write(offset, written) => {
@@ -135,8 +136,11 @@ fn strings(arguments: &str) -> Vec<Vec<u8>> {
 #[ignore = "needs strace"]
 fn a_power_cut_at_any_step_of_a_commit_a_checkpoint_or_a_repack_loses_nothing_acknowledged() {
     for seed in 0..scale().div_ceil(4) {
-        let (folder, mut ledger, mut random) = (temp_dir(), Ledger::default(), Rng::with_seed(seed));
-        let (data, trace) = (folder.path().canonicalize().unwrap().join("data"), folder.path().join("trace"));
+        let folder = temp_dir();
+        let mut ledger = Ledger::default();
+        let mut random = Rng::with_seed(seed);
+        let data = folder.path().canonicalize().unwrap().join("data");
+        let trace = folder.path().join("trace");
         fs::create_dir(&data).unwrap();
         let strace = format!(
             "exec strace -D -fqq -y -xx -s 9999999 -e status=successful -e trace={CALLS} -o {}",
@@ -144,7 +148,8 @@ fn a_power_cut_at_any_step_of_a_commit_a_checkpoint_or_a_repack_loses_nothing_ac
         );
         let server = Process::serve_under(&strace, &data, "--grace-seconds 0 --log error");
         // What may be found while each request is unanswered.
-        let (mut promises, mut repacked) = (Vec::new(), 0);
+        let mut promises = Vec::new();
+        let mut repacked = 0;
         while promises.len() < 12 || repacked == 0 {
             let is_sweep = promises.len() % 6 == 5;
             let call = if is_sweep { server.post("/v1/sweep") } else { ledger.propose(&server, 0, &mut random) };
@@ -156,20 +161,23 @@ fn a_power_cut_at_any_step_of_a_commit_a_checkpoint_or_a_repack_loses_nothing_ac
         promises.push(ledger);
         server.stop();
 
-        let (mut disk, mut answered, mut cuts) = (Disk::default(), 0, 0);
+        let mut disk = Disk::default();
+        let mut answered = 0;
+        let mut cuts = 0;
         for line in fs::read_to_string(&trace).unwrap().lines() {
             let Some(((call, arguments), result)) =
                 line.rsplit_once(") = ").and_then(|(call, result)| Some((call.split_once('(')?, result)))
             else {
                 continue;
             };
-            let (call, strings) = (call.rsplit(' ').next().unwrap(), strings(arguments));
+            let call = call.rsplit(' ').next().unwrap();
+            let strings = strings(arguments);
             let paths = strings.iter().take(if call.contains("write") { 1 } else { 9 });
             let paths: Vec<String> = paths
                 .filter_map(|path| Some(str::from_utf8(path).ok()?.strip_prefix(data.to_str()?)?.into()))
                 .collect();
-            let (written, result) =
-                (strings.get(1).map_or(&[][..], Vec::as_slice), result.split('<').next().unwrap().parse().unwrap());
+            let written = strings.get(1).map_or(&[][..], Vec::as_slice);
+            let result = result.split('<').next().unwrap().parse().unwrap();
             if written.starts_with(b"HTTP/1.1 2") {
                 answered += 1;
             } else if !disk.replay(call, arguments, &paths, written, result) {

@@ -1,22 +1,39 @@
 //! Flipped bytes, anywhere in the data directory.
 
+use batchvault::backend::Backend;
 use fastrand::Rng;
 
 use super::{Ledger, scale};
 use crate::support::*;
 
+/// A pack whose rows were lost is reported and kept. Nothing else may be wrong, and the exit code must agree.
+#[track_caller]
+fn assert_only_unknown_packs(backend: &Backend, context: &str) {
+    let output = cli_on(backend, "verify --json").output().unwrap();
+    let findings = String::from_utf8(output.stdout).unwrap();
+    let context = format!("{context}: {findings}{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(output.status.code(), Some(if findings.is_empty() { 0 } else { 7 }), "{context}");
+    for finding in findings.lines() {
+        assert_eq!(serde_json::from_str::<Value>(finding).unwrap()["finding"], "unknown_pack", "{context}");
+    }
+}
+
 #[test]
 fn a_flipped_byte_is_never_served_as_good() {
-    let (mut server, mut ledger, mut random) = (Server::on(embedded), Ledger::default(), Rng::with_seed(1));
+    let mut server = Server::on(embedded);
+    let mut ledger = Ledger::default();
+    let mut random = Rng::with_seed(1);
     assert!(ledger.write(&server, 0, &mut random, 10).is_none());
     server.reclaim();
     ledger.in_doubt = Some(("large".into(), Some(pages(0, 4, 300_000))));
     server.store("large", &pages(0, 4, 300_000));
     ledger.confirm();
     server.stop();
-    let (sound, mut noticed) = (read_folder(server.path("")), [0; 2]);
+    let sound = read_folder(server.path(""));
+    let mut noticed = [0; 2];
     for round in 0..24 * scale() {
-        let (copy, area) = (temp_dir(), ["packs", "journal", "index"][round as usize % 3]);
+        let copy = temp_dir();
+        let area = ["packs", "journal", "index"][round as usize % 3];
         write_folder(&copy, &sound);
         let (name, bytes) = random
             .choice(
@@ -29,7 +46,14 @@ fn a_flipped_byte_is_never_served_as_good() {
         let offset = random.usize(..bytes.len());
         flip_byte(&copy.path().join(name), offset);
         let backend = embedded(copy.path());
-        if area == "journal" && !cli_on(&backend, "verify").output().unwrap().status.success() {
+        let verdict = cli_on(&backend, "verify").output().unwrap().status.code();
+        let allowed: &[i32] = match area {
+            "packs" => &[7],
+            "journal" => &[0, 7],
+            _ => &[0],
+        };
+        assert!(verdict.is_some_and(|code| allowed.contains(&code)), "{name} at {offset}: verify gave {verdict:?}");
+        if area == "journal" && verdict == Some(7) {
             noticed[0] += 1;
             if random.bool() {
                 std::fs::remove_dir_all(copy.path().join("index")).unwrap();
@@ -40,18 +64,9 @@ fn a_flipped_byte_is_never_served_as_good() {
         if !said.contains("nothing was lost") {
             // What a repair has given up is said, and the rest must agree with itself.
             server.reclaim();
-            cli_on(&(server.backend.clone(), drop(server)).0, "verify --json")
-                .output()
-                .unwrap()
-                .stdout
-                .split(|byte| *byte == b'\n')
-                .for_each(|line| {
-                    assert!(
-                        !String::from_utf8_lossy(line).contains("damaged_rows"),
-                        "{name} at {offset}: {}",
-                        String::from_utf8_lossy(line)
-                    );
-                });
+            let backend = server.backend.clone();
+            drop(server);
+            assert_only_unknown_packs(&backend, &format!("{name} at {offset}"));
             continue;
         }
         for (id, state) in &ledger.acknowledged {

@@ -116,7 +116,8 @@ impl Api {
     /// Every item of a list. `path` has a query.
     #[track_caller]
     pub fn all(&self, path: &str) -> Value {
-        let (mut items, mut cursor) = (Vec::new(), json!(""));
+        let mut items = Vec::new();
+        let mut cursor = json!("");
         while let Some(position) = cursor.as_str() {
             let page = self.json(&format!("{path}&cursor={position}"));
             items.extend(page["items"].as_array().unwrap().iter().cloned());
@@ -131,9 +132,20 @@ impl Api {
     }
 
     #[track_caller]
+    pub fn stored_bytes(&self) -> u64 {
+        self.json("")["stored_bytes"].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn purge(&self, batch: &str, name: &str) {
+        self.delete(&format!("batches/{batch}/files/{name}?purge=true")).is(200);
+    }
+
+    #[track_caller]
     pub fn metric(&self, name: &str) -> f64 {
-        let (text, name) = (self.get("/metrics").is(200).text(), format!("batchvault_{name} "));
-        text.lines().find_map(|line| line.strip_prefix(&name)).unwrap().parse().unwrap()
+        let text = self.get("/metrics").is(200).text();
+        let name = format!("batchvault_{name} ");
+        text.lines().find_map(|line| line.strip_prefix(&name)).expect("the metric exists").parse().unwrap()
     }
 
     /// Sends a request's head on a socket of its own. Each of `headers` ends with CRLF.
@@ -141,7 +153,8 @@ impl Api {
         let mut socket = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         socket.set_nodelay(true).unwrap();
-        let (path, token) = (self.url_of(path).replace(&self.url, ""), &self.token);
+        let path = self.url_of(path).replace(&self.url, "");
+        let token = &self.token;
         let head =
             format!("{method} {path} HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer {token}\r\nConnection: close\r\n");
         socket.write_all(format!("{head}{headers}\r\n").as_bytes()).unwrap();
@@ -155,6 +168,13 @@ impl Api {
             &format!("Content-Type: multipart/form-data; boundary={BOUNDARY}\r\nContent-Length: {length}\r\n"),
         )
     }
+}
+
+#[track_caller]
+pub fn rest_of(mut body: impl Read) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    body.read_to_end(&mut bytes).expect("the answer is whole");
+    bytes
 }
 
 pub fn read_to_end(mut socket: TcpStream) -> String {
@@ -199,6 +219,14 @@ impl Call {
             headers: response.headers().clone(),
             bytes: response.bytes()?.into(),
         })
+    }
+
+    /// Returns once a 200 has begun. The server is kept waiting until the body is read.
+    #[track_caller]
+    pub fn begin(self) -> impl Read + Send {
+        let response = self.0.send().unwrap();
+        assert_eq!(response.status(), 200, "{:?}", response.text());
+        response
     }
 
     #[track_caller]

@@ -3,14 +3,16 @@
 mod api;
 mod files;
 mod hooks;
+mod probe;
 mod process;
+mod raw;
 mod server;
 
 pub use std::time::Duration;
 
 pub use serde_json::{Value, json};
 
-pub use self::{api::*, files::*, hooks::*, process::*, server::*};
+pub use self::{api::*, files::*, hooks::*, probe::*, process::*, raw::*, server::*};
 
 pub const HOUR: Duration = Duration::from_hours(1);
 

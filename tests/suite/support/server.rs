@@ -7,18 +7,22 @@ use std::{
 };
 
 use batchvault::{
-    access::Access,
-    backend::{Backend, Opened},
+    access::AdminPolicy,
+    backend::{Backend, Parts},
+    backup::{Finding, Verification},
     http::{self, App, Options},
-    model::RandomId,
+    index::Index,
+    maintenance::Urgency,
+    model::{RandomId, Time},
+    packs::{Packs, Spool},
     throttle::Throttle,
-    vault::{Finding, Settings, Vault, Verification},
+    vault::{Settings, Vault},
 };
 use futures_util::TryStreamExt;
 use tokio::{runtime::Runtime, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
-use super::{Api, Duration, Hooked, Hooks, TOKEN, TempDir, temp_dir};
+use super::{Api, Duration, HOUR, Hooked, Hooks, Probe, Probed, TOKEN, TempDir, temp_dir};
 
 pub fn runtime() -> Runtime {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
@@ -32,14 +36,16 @@ pub fn service(variable: &str) -> String {
     std::env::var(variable).unwrap()
 }
 
+pub async fn postgres(url: &str) -> tokio_postgres::Client {
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
+}
+
 /// The URL of a new, empty schema.
 pub fn new_schema(url: &str) -> String {
     let schema = format!("test_{}", RandomId::generate());
-    runtime().block_on(async {
-        let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
-        tokio::spawn(connection);
-        client.batch_execute(&format!("CREATE SCHEMA {schema}")).await.unwrap();
-    });
+    runtime().block_on(async { postgres(url).await.batch_execute(&format!("CREATE SCHEMA {schema}")).await.unwrap() });
     format!("{url}?options=-csearch_path%3D{schema}")
 }
 
@@ -68,15 +74,30 @@ pub fn chosen(folder: &Path) -> Backend {
     }
 }
 
+/// A server's way to its index and its packs, beneath the hooks.
+enum Connection {
+    Own(Parts),
+    /// Only one server can open an embedded index, so its peers use that one's.
+    Borrowed(Arc<dyn Index>, Packs),
+}
+
+struct Running {
+    vault: Arc<Vault>,
+    stop: CancellationToken,
+    serving: JoinHandle<()>,
+}
+
 pub struct Server {
     pub api: Api,
     pub hooks: Arc<Hooks>,
+    pub probe: Arc<Probe>,
     pub backend: Backend,
     pub runtime: Runtime,
     settings: Settings,
     options: Options,
-    running: Option<(Opened, CancellationToken, JoinHandle<()>)>,
-    _folder: TempDir,
+    connection: Option<Connection>,
+    running: Option<Running>,
+    pub(super) folder: TempDir,
 }
 
 impl Deref for Server {
@@ -97,43 +118,123 @@ impl Server {
     }
 
     pub fn with(backend: impl FnOnce(&Path) -> Backend, settings: Settings, options: Options) -> Self {
-        let (folder, hooks, api) = (temp_dir(), Arc::default(), Api::new(""));
-        let backend = backend(folder.path());
-        let mut server =
-            Self { api, hooks, backend, runtime: runtime(), settings, options, running: None, _folder: folder };
-        server.restart();
+        let mut server = Self::unopened(backend);
+        server.settings = settings;
+        server.options = options;
+        server.try_start().unwrap();
         server
+    }
+
+    /// A server that has not touched its store yet.
+    pub fn unopened(backend: impl FnOnce(&Path) -> Backend) -> Self {
+        let folder = temp_dir();
+        Self {
+            api: Api::new(""),
+            hooks: Arc::default(),
+            probe: Arc::default(),
+            backend: backend(folder.path()),
+            runtime: runtime(),
+            settings: Settings::default(),
+            options: Options::default(),
+            connection: None,
+            running: None,
+            folder,
+        }
+    }
+
+    /// A second server on the same store and clock, with its own hooks and spool. Drop it before this one stops.
+    pub fn peer(&self) -> Self {
+        let mut peer = self.unopened_peer();
+        peer.try_start().unwrap();
+        peer
+    }
+
+    /// Two servers that open one store at the same moment.
+    pub fn start_with_peer(&mut self) -> Self {
+        if self.backend.index.is_none() {
+            self.connect().unwrap();
+        }
+        let mut peer = self.unopened_peer();
+        std::thread::scope(|scope| {
+            scope.spawn(|| peer.try_start().unwrap());
+            self.try_start().unwrap();
+        });
+        peer
+    }
+
+    fn unopened_peer(&self) -> Self {
+        let is_embedded = self.backend.index.is_none();
+        let mut peer = Self::unopened(|folder| {
+            let data_dir = if is_embedded { &self.backend.data_dir } else { folder };
+            Backend { data_dir: data_dir.into(), ..self.backend.clone() }
+        });
+        peer.settings = self.settings.clone();
+        peer.options = self.options.clone();
+        peer.connection = is_embedded.then(|| Connection::Borrowed(self.raw_index().clone(), self.raw_packs().clone()));
+        peer
+    }
+
+    /// Reaches the index and the packs, and leaves their rows and bytes as they are.
+    pub(super) fn connect(&mut self) -> anyhow::Result<()> {
+        if self.connection.is_none() {
+            self.connection = Some(Connection::Own(self.runtime.block_on(self.backend.parts(self.backend.lock()?))?));
+        }
+        Ok(())
+    }
+
+    pub(super) fn raw_index(&self) -> &Arc<dyn Index> {
+        match self.connection.as_ref().unwrap() {
+            Connection::Own(Parts { index, .. }) | Connection::Borrowed(index, _) => index,
+        }
+    }
+
+    pub(super) fn raw_packs(&self) -> &Packs {
+        match self.connection.as_ref().unwrap() {
+            Connection::Own(Parts { packs, .. }) | Connection::Borrowed(_, packs) => packs,
+        }
+    }
+
+    pub fn try_start(&mut self) -> anyhow::Result<()> {
+        self.connect()?;
+        let index: Arc<dyn Index> = Arc::new(Probed(self.probe.clone(), self.raw_index().clone()));
+        let index = Arc::new(Hooked(self.hooks.clone(), index));
+        let mut packs = self.raw_packs().clone();
+        packs.storage = Arc::new(Probed(self.probe.clone(), packs.storage));
+        packs.storage = Arc::new(Hooked(self.hooks.clone(), packs.storage));
+        let spool = match &self.connection {
+            Some(Connection::Own(parts)) => parts.spool.clone(),
+            _ => Spool::open(&self.folder.path().join("spool"), || 0)?,
+        };
+        self.runtime.block_on(async {
+            let vault = Vault::open(index, packs, spool, self.settings.clone()).await?;
+            vault.as_owner().tokens().set_admin(TOKEN, AdminPolicy::Replace).await?;
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+            self.api.url = format!("http://{}", listener.local_addr()?);
+            let stop = CancellationToken::new();
+            let app = App::new(vault.clone(), self.options.clone());
+            let serving = tokio::spawn(http::serve(app, listener, stop.clone()));
+            self.running = Some(Running { vault, stop, serving });
+            Ok(())
+        })
     }
 
     pub fn restart(&mut self) {
         self.stop();
-        let stop = CancellationToken::new();
-        let (store, url, serving) = self.runtime.block_on(async {
-            let mut parts = self.backend.parts(self.backend.lock().unwrap()).await.unwrap();
-            parts.index = Arc::new(Hooked(self.hooks.clone(), parts.index));
-            parts.packs.storage = Arc::new(Hooked(self.hooks.clone(), parts.packs.storage));
-            let store = parts.open(self.settings.clone()).await.unwrap();
-            let mut access = Access::new(store.vault.clone());
-            access.set_admin(TOKEN, true).await.unwrap();
-            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let (url, app) = (
-                format!("http://{}", listener.local_addr().unwrap()),
-                App::new(store.vault.clone(), access, self.options.clone()),
-            );
-            (store, url, tokio::spawn(http::serve(app, listener, stop.clone())))
-        });
-        (self.api, self.running) = (Api::new(&url), Some((store, stop, serving)));
+        self.try_start().unwrap();
     }
 
     pub fn stop(&mut self) {
-        if let Some((store, stop, serving)) = self.running.take() {
+        if let Some(Running { stop, serving, .. }) = self.running.take() {
             stop.cancel();
-            self.runtime.block_on(async { (serving.await.unwrap(), store.vault.close().await.unwrap()) });
+            self.runtime.block_on(serving).unwrap();
+        }
+        if let Some(Connection::Own(parts)) = self.connection.take_if(|held| matches!(held, Connection::Own(_))) {
+            self.runtime.block_on(parts.index.close()).unwrap();
         }
     }
 
     pub fn vault(&self) -> &Arc<Vault> {
-        &self.running.as_ref().unwrap().0.vault
+        &self.running.as_ref().unwrap().vault
     }
 
     pub fn path(&self, inside: &str) -> PathBuf {
@@ -142,6 +243,17 @@ impl Server {
 
     pub fn advance(&self, duration: Duration) {
         self.settings.clock.advance(duration);
+    }
+
+    pub fn rewind(&self, duration: Duration) {
+        self.settings.clock.rewind(duration);
+    }
+
+    /// The clock runs on from this time.
+    pub fn set_clock(&self, time: &str) {
+        let ahead_micros = time.parse::<Time>().unwrap().micros() - self.settings.clock.now().micros();
+        let distance = Duration::from_micros(ahead_micros.unsigned_abs());
+        if ahead_micros > 0 { self.advance(distance) } else { self.rewind(distance) }
     }
 
     /// The time this far ahead, by the server's clock.
@@ -156,15 +268,29 @@ impl Server {
         assert_eq!(self.sweep()["failed_batches"], 0);
     }
 
+    /// One round of what the server does by itself. Unlike `POST /v1/sweep`, it leaves work that is not due.
+    pub fn background_sweep(&self) {
+        self.runtime.block_on(self.vault().as_owner().sweep(Urgency::Background)).unwrap();
+    }
+
+    /// Lets 24 hours go by, with a background sweep in each.
+    pub fn pass_a_day(&self) {
+        self.background_sweep();
+        for _ in 0..24 {
+            self.advance(HOUR);
+            self.background_sweep();
+        }
+    }
+
     pub fn pack_count(&self) -> usize {
-        self.runtime.block_on(self.vault().packs.list().try_collect::<Vec<_>>()).unwrap().len()
+        self.runtime.block_on(self.raw_packs().list().try_collect::<Vec<_>>()).unwrap().len()
     }
 
     #[track_caller]
     pub fn assert_sound(&self) {
         let report = |finding: Finding| panic!("{finding}");
         let check = Verification { throttle: Throttle::default(), report: &report, progress: &drop };
-        self.runtime.block_on(self.vault().verify(&check)).unwrap();
+        self.runtime.block_on(self.vault().as_owner().verify(&check)).unwrap();
     }
 }
 
@@ -174,4 +300,14 @@ impl Drop for Server {
             self.stop();
         }
     }
+}
+
+/// Runs a race twice, each time on a new store: with the rival on the same server, and with the rival on a peer.
+pub fn with_each_rival(start: impl Fn() -> Server, race: impl Fn(&Server, &Server)) {
+    let server = start();
+    println!("the rival is on the same server");
+    race(&server, &server);
+    let server = start();
+    println!("the rival is on a peer");
+    race(&server, &server.peer());
 }

@@ -1,0 +1,174 @@
+//! All rows of one batch, and whether they agree with each other.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use crate::{
+    batches::{Span, Usage},
+    error::Result,
+    model::{Address, Attributes, File, FileName, PackId, Version},
+    schema::{
+        ATTRIBUTES, AttributesAt, Contents, ENDED_LIVES, FILES, Gather, HEADS, HISTORY, HeadRow, Life, LifeNumber,
+        NAMES, PACKS, PackRow, REPLACED, VERSIONS,
+    },
+};
+
+pub struct BatchRows {
+    pub address: Address,
+    pub head: Option<HeadRow>,
+    pub lives: BTreeMap<LifeNumber, LifeRows>,
+    pub ended: BTreeSet<LifeNumber>,
+    pub has_undecodable_row: bool,
+}
+
+#[derive(Default)]
+pub struct LifeRows {
+    pub files: BTreeMap<(FileName, Version), File>,
+    pub names: BTreeMap<FileName, Version>,
+    /// Each replaced file row, and the version that replaced it.
+    pub history: BTreeMap<(FileName, Version), Version>,
+    /// The same, as the table of replaced rows has it.
+    pub replaced: BTreeMap<(FileName, Version), Version>,
+    pub versions: BTreeMap<Version, AttributesAt>,
+    pub attribute_rows: Vec<AttributesAt>,
+    /// Those of its last attribute row.
+    pub last_attributes: Attributes,
+    pub packs: HashMap<PackId, PackRow>,
+}
+
+impl Gather for BatchRows {
+    fn new(address: Address) -> Self {
+        Self { address, head: None, lives: BTreeMap::new(), ended: BTreeSet::new(), has_undecodable_row: false }
+    }
+
+    fn add(&mut self, tag: u8, rest_of_key: &[u8], value: &[u8]) {
+        self.has_undecodable_row |= self.decode(tag, rest_of_key, value).is_err();
+    }
+}
+
+impl BatchRows {
+    fn decode(&mut self, tag: u8, rest: &[u8], value: &[u8]) -> Result<()> {
+        if tag == HEADS.tag {
+            self.head = Some(HEADS.decode(rest, value)?.1);
+        } else if tag == ENDED_LIVES.tag {
+            self.ended.insert(ENDED_LIVES.decode(rest, value)?.0);
+        } else if tag == FILES.tag {
+            let ((version, name), row) = FILES.decode(rest, value)?;
+            self.of(row.life).files.insert((name, version), row.into());
+        } else if tag == PACKS.tag {
+            let (pack, row) = PACKS.decode(rest, value)?;
+            self.of(row.life).packs.insert(pack, row);
+        } else if tag == NAMES.tag {
+            let ((life, name), version) = NAMES.decode(rest, value)?;
+            self.of(life).names.insert(name, version);
+        } else if tag == VERSIONS.tag {
+            let ((life, version), row) = VERSIONS.decode(rest, value)?;
+            self.of(life).versions.insert(version, row.attributes);
+        } else if tag == ATTRIBUTES.tag {
+            let ((life, version), row) = ATTRIBUTES.decode(rest, value)?;
+            self.of(life).attribute_rows.push(AttributesAt::of(version, &row.0));
+            self.of(life).last_attributes = row.0;
+        } else if tag == HISTORY.tag {
+            let ((life, file), until) = HISTORY.decode(rest, value)?;
+            self.of(life).history.insert(file, until);
+        } else if tag == REPLACED.tag {
+            let ((life, (until, name)), since) = REPLACED.decode(rest, value)?;
+            self.of(life).replaced.insert((name, since), until);
+        }
+        Ok(())
+    }
+
+    fn of(&mut self, life: LifeNumber) -> &mut LifeRows {
+        self.lives.entry(life).or_default()
+    }
+
+    /// Returns the head's life and its rows, if it has any.
+    pub fn current(&self) -> Option<(&Life, &LifeRows)> {
+        let life = self.head.as_ref()?.life.as_ref()?;
+        Some((life, self.lives.get(&life.number)?))
+    }
+
+    /// Returns the current attributes, or none if their row is lost.
+    pub fn attributes(&self) -> Attributes {
+        let attributes =
+            |(life, rows): (&Life, &LifeRows)| life.copied_attributes.clone().unwrap_or(rows.last_attributes.clone());
+        self.current().map(attributes).unwrap_or_default()
+    }
+
+    /// Returns the lives that have rows, and are neither the head's nor marked as erased.
+    pub fn stray_lives(&self) -> impl Iterator<Item = (LifeNumber, &LifeRows)> {
+        let current = self.head.as_ref().and_then(|head| Some(head.life.as_ref()?.number));
+        let lives = self.lives.iter().map(|(number, rows)| (*number, rows));
+        lives.filter(move |(number, _)| Some(*number) != current && !self.ended.contains(number))
+    }
+
+    /// Returns the first way in which the rows contradict each other. It names no file, since it goes into the log.
+    pub fn contradiction(&self) -> Option<String> {
+        match (&self.head, self.current()) {
+            _ if self.has_undecodable_row => Some("a row cannot be decoded".into()),
+            (None, _) => Some("its head row is lost".into()),
+            _ if self.stray_lives().next().is_some() => {
+                Some("the delete of an earlier batch of this id is lost".into())
+            }
+            (Some(head), None) => head.life.as_ref().map(|_| "all its rows but the head are lost".into()),
+            (Some(_), Some((life, rows))) => rows.contradiction(life),
+        }
+    }
+}
+
+impl LifeRows {
+    /// Returns the current files in name order. One is `None` where its row is lost.
+    pub fn current(&self) -> impl Iterator<Item = (&FileName, Version, Option<&File>)> {
+        self.names.iter().map(|(name, version)| (name, *version, self.files.get(&(name.clone(), *version))))
+    }
+
+    /// Returns the file rows that some kept version shows.
+    pub fn live(&self, life: &Life) -> impl Iterator<Item = (&(FileName, Version), &File)> {
+        self.files.iter().filter(|(key, _)| life.keeps(Span { since: key.1, until: self.history.get(key).copied() }))
+    }
+
+    /// Returns a pack that holds more than the rows use, though no worker is due to see to that.
+    pub fn forgotten_pack(&self, life: &Life) -> Option<PackId> {
+        let mut usage = Usage::default();
+        self.files.values().for_each(|file| usage.add(file));
+        let is_forgotten =
+            |pack: PackId, row: &PackRow| usage.of(pack) == 0 || usage.of(pack) < row.bytes && row.repack.is_none();
+        let mut packs = self.packs.iter().filter(|_| life.to_erase.is_none());
+        packs.find(|(pack, row)| is_forgotten(**pack, row)).map(|(pack, _)| *pack)
+    }
+
+    fn contradiction(&self, life: &Life) -> Option<String> {
+        let attribute_rows: HashSet<Version> = self.attribute_rows.iter().map(|at| at.version).collect();
+        for version in life.oldest_version..=life.version {
+            match self.versions.get(&version) {
+                None => return Some(format!("the row of version {version} is lost")),
+                Some(at) if at.bytes > 0 && !attribute_rows.contains(&at.version) => {
+                    return Some(format!("the attributes of version {version} are lost"));
+                }
+                Some(_) => {}
+            }
+        }
+        let lost_file = |version: Version| Some(format!("the row of a file of version {version} is lost"));
+        let mut counted = Contents::default();
+        for (name, version, file) in self.current() {
+            let Some(file) = file else { return lost_file(version) };
+            counted.add(name, file);
+        }
+        let Contents { file_count, size, .. } = life.contents;
+        if (counted.file_count, counted.size) != (file_count, size) {
+            let Contents { file_count: found, size: bytes, .. } = counted;
+            return Some(format!("it should have {file_count} files of {size} bytes, and has {found} of {bytes}"));
+        }
+        let mut kept = self.history.iter().filter(|((_, since), until)| life.keeps(Span::ended(*since, **until)));
+        if let Some(((_, version), _)) = kept.find(|(key, _)| !self.files.contains_key(key)) {
+            return lost_file(*version);
+        }
+        let is_listed =
+            |key: &(FileName, Version)| self.history.contains_key(key) || self.names.get(&key.0) == Some(&key.1);
+        if self.history != self.replaced || !self.files.keys().all(is_listed) {
+            return Some("a row of its history is lost".into());
+        }
+        let is_foreign = |file: &File| file.location.is_some_and(|location| !self.packs.contains_key(&location.pack));
+        let ((_, version), _) = self.live(life).find(|(_, file)| is_foreign(file))?;
+        Some(format!("a file of version {version} is in a pack that the batch does not own"))
+    }
+}

@@ -1,0 +1,86 @@
+//! What a verification can find.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::{
+    model::{BatchId, CollectionName, FileName, Version},
+    throttle::Throttle,
+};
+
+pub struct Verification<'a> {
+    pub throttle: Throttle,
+    pub report: &'a (dyn Fn(Finding) + Sync),
+    /// Gets the bytes of blobs as they are read.
+    pub progress: &'a (dyn Fn(u64) + Sync),
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "finding", rename_all = "snake_case")]
+pub enum Finding {
+    DamagedFile {
+        collection: CollectionName,
+        batch: BatchId,
+        name: FileName,
+        version: Version,
+        cause: String,
+    },
+    DamagedRows {
+        collection: CollectionName,
+        batch: Option<BatchId>,
+        cause: String,
+    },
+    DamagedJournal {
+        cause: String,
+    },
+    /// Its files may be sound, but a salvage could not name them.
+    DamagedTrailer {
+        cause: String,
+    },
+    /// No row mentions it. It is never deleted.
+    UnknownPack {
+        location: String,
+        collection: CollectionName,
+        batch: Option<BatchId>,
+    },
+    /// A batch owns it, but does not use all of it. It is handed to the workers.
+    UnusedPack {
+        location: String,
+        collection: CollectionName,
+        batch: BatchId,
+    },
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, output: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = |collection, batch: Option<&BatchId>| match batch {
+            Some(batch) => format!("the batch {batch} in {collection}"),
+            None => format!("the collection {collection}"),
+        };
+        match self {
+            Self::DamagedFile { collection, batch, name, version, cause } => {
+                write!(
+                    output,
+                    "damaged file: {name} (version {version}) of {}: {cause}",
+                    place(collection, Some(batch))
+                )
+            }
+            Self::DamagedRows { collection, batch, cause } => {
+                write!(output, "damaged rows: {}: {cause}", place(collection, batch.as_ref()))
+            }
+            Self::DamagedJournal { cause } => write!(output, "damaged journal: {cause}"),
+            Self::DamagedTrailer { cause } => write!(output, "damaged pack: {cause}"),
+            Self::UnknownPack { location, collection, batch } => {
+                write!(output, "unknown pack: {location}, written for {}", place(collection, batch.as_ref()))
+            }
+            Self::UnusedPack { location, collection, batch } => {
+                let owner = place(collection, Some(batch));
+                write!(
+                    output,
+                    "unused pack: {location} has bytes that {owner} does not use; the next sweep erases them"
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Makes the rows agree again after a journal repair has dropped some writes. No server runs meanwhile.
+
+mod batch;
+
+use super::batch_rows::BatchRows;
+use crate::{
+    collections::add_totals,
+    db::{Db, RowSet, Write},
+    error::Result,
+    model::{BatchId, Clock, CollectionName, FORMAT_VERSION, PackId, Policy, Totals},
+    packs::{Packs, Spool, Stamp},
+    schema::{
+        BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_TIME, BatchScan, COLLECTIONS,
+        CollectionRow, DAMAGED_BATCHES, Listings, Stage, TO_ERASE, TO_REPACK, TOTALS, UNOWNED_PACKS, UPGRADE, UPLOADS,
+        UnownedPackRow, collections_in_keys, derived_rows, pack_rows, set_stage, upgrade,
+    },
+    throttle::Throttle,
+};
+
+/// Holds, under `packs/`, a copy of every pack that has bytes which a repair left without rows.
+pub const LOST_AND_FOUND: &str = "lost+found";
+
+pub struct Repairer {
+    pub db: Db,
+    pub clock: Clock,
+    pub packs: Packs,
+    pub spool: Spool,
+}
+
+/// A batch that lost something.
+pub struct Loss {
+    pub collection: CollectionName,
+    pub batch: BatchId,
+    pub what: String,
+}
+
+impl Repairer {
+    pub async fn repair(&self, Stamp { store, format }: Stamp) -> Result<Vec<Loss>> {
+        let db = &self.db;
+        set_stage(db, store, Stage::Repairing).await?;
+        if format < FORMAT_VERSION || db.get(UPGRADE.rows().only()).await?.is_some() {
+            upgrade(db, &self.packs, &self.spool, &self.clock, store).await?;
+        }
+        let collections = collections_in_keys(db).await?;
+        let mut losses = Vec::new();
+        for collection in &collections {
+            let mut batches = BatchScan::<BatchRows>::new(db, collection, None);
+            while let Some(page) = batches.next().await? {
+                for rows in page {
+                    losses.extend(self.repair_batch(rows).await?);
+                }
+            }
+        }
+
+        let mut write = Write::default();
+        db.delete_range(&mut write, DAMAGED_BATCHES.rows().all()).await?;
+        db.delete_range(&mut write, TO_ERASE.rows().all()).await?;
+        db.delete_range(&mut write, TO_REPACK.rows().all()).await?;
+        db.write(write).await?;
+        for collection in &collections {
+            self.derive_again(collection).await?;
+        }
+        losses.extend(self.set_pending_aside().await?);
+        set_stage(db, store, Stage::Ready).await.map(|()| losses)
+    }
+
+    /// Writes the listings, queues and totals anew from the heads.
+    async fn derive_again(&self, collection: &CollectionName) -> Result<()> {
+        let db = &self.db;
+        let mut write = Write::default();
+        db.delete_range(&mut write, BATCHES_BY_ID.of(collection).all()).await?;
+        db.delete_range(&mut write, BATCHES_BY_TIME.of(collection).all()).await?;
+        db.delete_range(&mut write, BATCHES_BY_EXPIRY.of(collection).all()).await?;
+        db.delete_range(&mut write, BATCHES_BY_GENERATIONS.of(collection).all()).await?;
+        db.delete_range(&mut write, TOTALS.of(collection).all()).await?;
+        db.write(std::mem::take(&mut write)).await?;
+
+        let now = self.clock.now();
+        let mut totals = Totals::default();
+        let mut batches = BatchScan::<BatchRows>::new(db, collection, None);
+        while let Some(page) = batches.next().await? {
+            for rows @ BatchRows { address, head, lives, ended, .. } in &page {
+                let head = head.clone().unwrap_or_default();
+                totals = totals + head.totals();
+                write.update(RowSet::default(), derived_rows(address, &head, Listings::All(&rows.attributes())));
+                ended.iter().for_each(|life| write.put(TO_ERASE.rows().at(&(now, (address.clone(), *life))), &()));
+                for (pack, row) in lives.values().flat_map(|life| &life.packs) {
+                    write.update(RowSet::default(), pack_rows(address, *pack, Some(row)));
+                    write.delete(UNOWNED_PACKS.rows().at(pack));
+                }
+            }
+            db.write_if_large(&mut write).await?;
+        }
+        let uploads = db.scan(UPLOADS.of(collection).all()).all().await?;
+        totals.stored_bytes += uploads.iter().map(|(_, upload)| upload.length.cast_signed()).sum::<i64>();
+        add_totals(&mut write, collection, totals, 0, None);
+        let slot = COLLECTIONS.rows().at(collection);
+        if totals.batch_count > 0 && db.get(slot.clone()).await?.is_none() {
+            write.put(slot, &CollectionRow { created_at: now, policy: Policy::default().into() });
+        }
+        db.write(write).await
+    }
+
+    /// A pack that is still pending may be one whose commit was lost.
+    async fn set_pending_aside(&self) -> Result<Vec<Loss>> {
+        let mut losses = Vec::new();
+        for (pack, row) in self.db.scan(UNOWNED_PACKS.rows().all()).all().await? {
+            if let UnownedPackRow::Pending { since, collection, batch: Some(batch), .. } = row {
+                self.set_aside(vec![pack]).await?;
+                losses.push(Loss { collection, batch, what: format!("the upload of {since} has no commit") });
+            }
+        }
+        Ok(losses)
+    }
+
+    async fn set_aside(&self, packs: Vec<PackId>) -> Result<()> {
+        let pairs = packs.into_iter().map(Packs::path).map(|path| (path.clone(), format!("{LOST_AND_FOUND}/{path}")));
+        Ok(self.packs.storage.copy(pairs.collect(), &Throttle::default()).await.map(drop)?)
+    }
+}

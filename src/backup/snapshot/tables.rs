@@ -1,0 +1,147 @@
+//! The tables of a snapshot: their columns, and the row that each thing becomes.
+
+use parquet::errors::Result;
+
+use super::table::{Cell, TableWriter};
+use crate::{
+    index::Row,
+    model::{Attributes, Batch, CollectionName, ColumnName, CounterRow, FileEntry},
+    packs::{Packs, SpoolFile},
+};
+
+pub const ROWS: &str = "rows.parquet";
+pub const BATCHES: &str = "batches.parquet";
+pub const FILES: &str = "files.parquet";
+pub const COUNTERS: &str = "counters.parquet";
+
+const ROWS_SCHEMA: &str = "message rows { required binary key; required binary value; }";
+const BATCHES_SCHEMA: &str = "message batches {
+    required binary collection (STRING);
+    required binary batch (STRING);
+    required int64 version;
+    required int64 created_at (TIMESTAMP(MICROS, true));
+    required int64 updated_at (TIMESTAMP(MICROS, true));
+    required binary attributes (JSON);
+    required int64 file_count;
+    required int64 size;
+    optional int64 expires_at (TIMESTAMP(MICROS, true));
+    optional int64 retain_until (TIMESTAMP(MICROS, true));
+    required boolean hold;
+}";
+/// It repeats what a filter needs of the batch, so a scan needs no join.
+const FILES_SCHEMA: &str = "message files {
+    required binary collection (STRING);
+    required binary batch (STRING);
+    required int64 created_at (TIMESTAMP(MICROS, true));
+    required boolean hold;
+    required binary batch_attributes (JSON);
+    required int64 version;
+    required binary name (STRING);
+    required int64 size;
+    required binary blake3 (STRING);
+    required int64 crc32;
+    required binary content_type (STRING);
+    required int64 modified_at (TIMESTAMP(MICROS, true));
+    required binary attributes (JSON);
+    optional int64 width;
+    optional int64 height;
+    optional int64 pages;
+    optional binary captured_at (STRING);
+    optional double duration_seconds;
+    optional binary pack (STRING);
+    optional int64 offset;
+}";
+const COUNTERS_SCHEMA: &str = "message counters {
+    required binary collection (STRING);
+    required binary row (STRING);
+    required binary name (STRING);
+    required int64 value;
+}";
+
+pub struct Tables {
+    rows: TableWriter,
+    batches: TableWriter,
+    files: TableWriter,
+    counters: TableWriter,
+}
+
+fn json(attributes: &Attributes) -> Cell {
+    serde_json::to_string(attributes).expect("attributes are JSON").into()
+}
+
+impl Tables {
+    pub fn new([rows, batches, files, counters]: [SpoolFile; 4]) -> Result<Self> {
+        Ok(Self {
+            rows: TableWriter::new(rows, ROWS_SCHEMA)?,
+            batches: TableWriter::new(batches, BATCHES_SCHEMA)?,
+            files: TableWriter::new(files, FILES_SCHEMA)?,
+            counters: TableWriter::new(counters, COUNTERS_SCHEMA)?,
+        })
+    }
+
+    pub fn add_row(&mut self, (key, value): Row) -> Result<()> {
+        // A value can be a slice that keeps a whole frame in memory.
+        self.rows.push([Cell::Bytes(key.into()), Cell::Bytes(value.to_vec().into())])
+    }
+
+    pub fn add_batch(&mut self, batch: &Batch, files: &[FileEntry]) -> Result<()> {
+        let shared: [Cell; 5] = [
+            batch.collection.as_str().into(),
+            batch.batch.as_str().into(),
+            batch.created_at.into(),
+            Cell::Flag(batch.retention.hold),
+            json(&batch.attributes),
+        ];
+        let [collection, id, created_at, hold, attributes] = shared.clone();
+        self.batches.push([
+            collection,
+            id,
+            batch.version.into(),
+            created_at,
+            batch.updated_at.into(),
+            attributes,
+            batch.file_count.into(),
+            batch.size.into(),
+            batch.retention.expires_at.into(),
+            batch.retention.retain_until.into(),
+            hold,
+        ])?;
+        for FileEntry { name, version, file } in files {
+            let media = file.media.clone().unwrap_or_default();
+            let (width, height) = media.dimensions.unzip();
+            self.files.push(shared.iter().cloned().chain([
+                (*version).into(),
+                name.as_str().into(),
+                file.blob.size.into(),
+                file.blob.blake3.to_string().into(),
+                file.blob.crc32.into(),
+                file.content_type.as_str().into(),
+                file.modified_at.into(),
+                json(&file.attributes),
+                width.into(),
+                height.into(),
+                media.pages.into(),
+                media.captured_at.into(),
+                media.duration_millis.map(|millis| Cell::Fraction(millis as f64 / 1000.0)).into(),
+                file.location.map(|location| Packs::path(location.pack)).into(),
+                file.location.map(|location| location.offset).into(),
+            ]))?;
+        }
+        Ok(())
+    }
+
+    pub fn add_counter(
+        &mut self,
+        collection: &CollectionName,
+        row: &CounterRow,
+        name: &ColumnName,
+        value: i64,
+    ) -> Result<()> {
+        self.counters.push([collection.as_str().into(), row.as_str().into(), name.as_str().into(), Cell::Number(value)])
+    }
+
+    pub fn finish(self) -> Result<Vec<(&'static str, SpoolFile)>> {
+        let tables = [(ROWS, self.rows), (BATCHES, self.batches), (FILES, self.files), (COUNTERS, self.counters)];
+        tables.into_iter().map(|(name, table)| Ok((name, table.finish()?))).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! Whether a row is alive. Readers, writers, workers and `verify` all ask here.
+//!
+//! A row is alive while its life is the head's and some kept version needs it. Bounds only rise, so a dead row
+//! stays dead.
+
+use crate::{
+    db::Range,
+    error::{Error, Refusal, Result},
+    model::{Address, Attributes, Batch, FileName, Time, Version},
+    schema::{ATTRIBUTES, AttributesRow, HeadRow, Life, PURGES, PurgeRow, REPLACED, TIMES, VERSIONS, VersionRow},
+};
+
+pub fn no_batch(Address { collection, batch, .. }: &Address) -> Error {
+    Refusal::NoBatch.because(format!("there is no batch {batch} in the collection {collection}"))
+}
+
+/// The versions that show one file row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    pub since: Version,
+    /// The version that replaced or removed it, if one has.
+    pub until: Option<Version>,
+}
+
+impl Span {
+    pub fn current(since: Version) -> Self {
+        Self { since, until: None }
+    }
+
+    pub fn ended(since: Version, until: Version) -> Self {
+        Self { since, until: Some(until) }
+    }
+
+    pub fn shows_in(self, version: Version) -> bool {
+        self.since <= version && self.until.is_none_or(|until| version < until)
+    }
+}
+
+/// The rows that pruning has left dead. Each replaced row stands for a file row and a history row too.
+pub struct DeadRanges {
+    pub replaced: Range<(Version, FileName), Version>,
+    pub versions: Range<Version, VersionRow>,
+    pub attributes: Range<Version, AttributesRow>,
+    pub times: Range<Time, Version>,
+    pub purges: Range<Version, PurgeRow>,
+}
+
+impl HeadRow {
+    /// Returns the batch that a reader sees. One that has expired is gone at once, swept or not.
+    pub fn visible(&self, now: Time) -> Option<&Life> {
+        self.life.as_ref().filter(|life| !life.retention().has_expired(now))
+    }
+
+    pub fn check_visible(&self, address: &Address, now: Time) -> Result<&Life> {
+        self.visible(now).ok_or_else(|| no_batch(address))
+    }
+
+    /// Tells whether all that `version` had under `earlier` is still there.
+    pub fn still_has(&self, earlier: &Life, version: Version) -> bool {
+        self.life.as_ref().is_some_and(|life| {
+            life.number == earlier.number && life.keeps_version(version) && life.last_purge == earlier.last_purge
+        })
+    }
+}
+
+impl Life {
+    pub fn keeps_version(&self, version: Version) -> bool {
+        (self.oldest_version..=self.version).contains(&version)
+    }
+
+    pub fn keeps(&self, span: Span) -> bool {
+        span.until.is_none_or(|until| until > self.oldest_version)
+    }
+
+    /// `oldest` is the row of its oldest version.
+    pub fn dead_ranges(&self, address: &Address, oldest: &VersionRow) -> DeadRanges {
+        DeadRanges {
+            replaced: REPLACED.of_life(address, self.number).all().through(&self.oldest_version),
+            versions: VERSIONS.of_life(address, self.number).all().before(&self.oldest_version),
+            attributes: ATTRIBUTES.of_life(address, self.number).all().before(&oldest.attributes.version),
+            times: TIMES.of_life(address, self.number).all().before(&oldest.at),
+            purges: PURGES.of_life(address, self.number).all().through(&self.oldest_version),
+        }
+    }
+
+    pub fn check_readable(&self, address: &Address, version: Version) -> Result<()> {
+        let batch = &address.batch;
+        let Self { oldest_version: oldest, version: newest, .. } = self;
+        if self.keeps_version(version) {
+            Ok(())
+        } else if (self.first_version..*oldest).contains(&version) {
+            Err(Refusal::Gone.because(format!("version {version} of {batch} was pruned; the oldest is {oldest}")))
+        } else {
+            let detail = format!("the batch {batch} has no version {version}; it has {oldest} to {newest}");
+            Err(Refusal::NoVersion.because(detail))
+        }
+    }
+
+    pub fn check_erasable(&self, address: &Address, now: Time) -> Result<()> {
+        match self.retention().obstacle(now) {
+            Some(obstacle) => Err(Refusal::Retained.because(format!("the batch {} is {obstacle}", address.batch))),
+            None => Ok(()),
+        }
+    }
+
+    /// Describes its current version.
+    pub fn batch(&self, address: &Address, attributes: Attributes) -> Batch {
+        Batch {
+            collection: address.collection.clone(),
+            batch: address.batch.clone(),
+            version: self.version,
+            created_at: self.created_at,
+            updated_at: self.updated_at,
+            attributes,
+            file_count: self.contents.file_count,
+            size: self.contents.size,
+            retention: self.retention(),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Blobs that no longer read back: marking their packs, and healing them from an upload.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+
+use super::{Heads, Move, Relocator};
+use crate::{
+    blobs::{Blobs, Destination},
+    db::{Db, Plan},
+    error::Result,
+    model::{Action, Actor, Address, Blob, Digest, Event, FileName, Location, PackId, limits},
+    packs::{self, Draft},
+    schema::{DAMAGED_BATCHES, PACKS, PackRow},
+    throttle::Throttle,
+};
+
+pub struct Damage {
+    pub db: Db,
+    pub heads: Arc<Heads>,
+    pub blobs: Arc<Blobs>,
+    pub relocator: Arc<Relocator>,
+}
+
+/// Whether a pack that failed a read is still its batch's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ownership {
+    Owned,
+    /// The read was only overtaken by a repack or an erasure.
+    Retired,
+}
+
+impl Damage {
+    /// Marks the pack in which a file could not be read.
+    pub async fn mark(
+        &self,
+        address: &Address,
+        name: &FileName,
+        pack: PackId,
+        cause: &packs::Error,
+    ) -> Result<Ownership> {
+        let row = |_| PACKS.of(address).at(&pack);
+        let marking = self.heads.mutate_with(address, row, |mut mutation, row| async move {
+            let Some(row) = row.filter(|row| mutation.is_in_life(row.life)) else {
+                return Ok(Plan::Done(Ownership::Retired));
+            };
+            if row.is_damaged {
+                return Ok(Plan::Done(Ownership::Owned));
+            }
+            mutation.set_pack(pack, Some(&row), Some(&PackRow { is_damaged: true, ..row }));
+            mutation.record(mutation.event(Action::Damage, &Actor::server()).naming([name]).saying(cause.to_string()));
+            Ok(mutation.finish(Ownership::Owned))
+        });
+        let ownership = marking.await?;
+        if ownership == Ownership::Owned {
+            // The name stays out of the log, which erasure cannot reach. The audit trail has it.
+            tracing::error!(%cause, "a file of {address} is damaged");
+        }
+        Ok(ownership)
+    }
+
+    /// Reads stored blobs in full, and returns those that are not as they were written.
+    pub async fn check(&self, blobs: Vec<(Location, Blob)>) -> Result<Vec<(Location, packs::Error)>> {
+        Ok(self.blobs.packs.check(blobs, &Throttle::default(), &drop).await?)
+    }
+
+    /// Replaces, in all versions, each damaged blob in a marked pack that the upload has too. Returns their hashes.
+    pub async fn heal(&self, address: &Address, actor: &Actor, upload: &mut Draft) -> Result<HashSet<Digest>> {
+        let head = self.heads.get(address).await?;
+        let Some(life) = &head.life else { return Ok(HashSet::new()) };
+        let packs = self.db.scan(PACKS.of(address).all()).all().await?;
+        let marked = packs.into_iter().filter(|(_, row)| row.is_damaged).map(|(pack, _)| pack).collect();
+        let mut entries = self.relocator.entries_in(address, life, 0, &marked).await?;
+        let stored = entries.iter().filter_map(|entry| Some((entry.file.location?, entry.file.blob)));
+        let replaceable: HashMap<Location, Blob> = stored.filter(|(_, blob)| upload.offset(blob).is_some()).collect();
+        let damaged = self.check(replaceable.clone().into_iter().collect()).await?;
+        if damaged.is_empty() {
+            return Ok(HashSet::new());
+        }
+
+        let blobs =
+            damaged.iter().map(|(location, _)| replaceable[location]).unique_by(|blob| blob.blake3).collect_vec();
+        let mut draft = upload.select(&blobs).await?;
+        let offsets: HashMap<Location, u64> = damaged
+            .iter()
+            .filter_map(|(location, _)| Some((*location, draft.offset(&replaceable[location])?)))
+            .collect();
+        let old_packs: HashSet<PackId> = offsets.keys().map(|location| location.pack).collect();
+        entries.retain(|entry| entry.file.location.is_some_and(|location| old_packs.contains(&location.pack)));
+        let healed = entries.iter().filter(|entry| entry.file.location.is_some_and(|at| offsets.contains_key(&at)));
+        let event = Event::new(Action::Heal, actor, self.blobs.clock.now()).about(&address.batch, Some(life.version));
+        let event = Some(event.naming(healed.map(|entry| &entry.name).unique()));
+
+        let copy = Move { address, life, old_packs: &old_packs, entries: &entries, offsets, is_damaged: false, event };
+        let files = self.relocator.trailer(&copy).await?;
+        let pack = self.blobs.publish(Destination::batch(address, head.erasures), &mut draft, files).await?;
+        let has_switched = self.relocator.switch(&copy, pack).await?;
+        Ok(blobs.iter().filter(|_| has_switched).map(|blob| blob.blake3).collect())
+    }
+
+    /// Counts the batches that are marked as damaged, up to a limit.
+    pub async fn count(&self) -> Result<usize> {
+        Ok(self.db.scan(DAMAGED_BATCHES.rows().all()).in_pages_of(limits::PAGE_ROWS).page().await?.len())
+    }
+}

@@ -1,0 +1,132 @@
+//! The files of one upload as they arrive: spooled, hashed and typed, but not yet part of anything.
+
+use std::collections::{BTreeMap, btree_map::Entry};
+
+use bytesize::ByteSize;
+
+use crate::{
+    disk::blocking,
+    error::{Refusal, Result},
+    media,
+    memory::{Memory, Reservation},
+    model::{Blob, FileName, Media, Time, limits},
+    packs::{BUFFER_BYTES, Draft, Spool},
+};
+
+/// What an upload gets when the budget has no room for large buffers.
+const SMALL_BUFFER_BYTES: usize = 32 << 10;
+/// What a staged file takes in memory, apart from its name.
+const BYTES_PER_FILE: u64 = 320;
+/// The list of files draws on the budget in steps of this size, and the first is free.
+const LIST_STEP_BYTES: u64 = 64 << 10;
+
+pub struct Staging {
+    pub draft: Draft,
+    pub files: BTreeMap<FileName, Staged>,
+    pub spool: Spool,
+    pub max_bytes: u64,
+    /// For the work that follows the body: parsing its change document, and the commit.
+    pub work: Reservation,
+    list: Reservation,
+    list_bytes: u64,
+    _buffers: Option<Reservation>,
+    /// The first bytes of the open file.
+    start: Vec<u8>,
+    bytes: u64,
+}
+
+#[derive(Clone)]
+pub struct Staged {
+    pub blob: Blob,
+    pub content_type: &'static str,
+    pub media: Option<Media>,
+    /// From an archive's entry.
+    pub modified_at: Option<Time>,
+}
+
+pub fn check_upload_size(bytes: u64, max_bytes: u64) -> Result<()> {
+    if bytes > max_bytes {
+        return Err(Refusal::TooLarge.because(format!("an upload may hold at most {}", ByteSize(max_bytes))));
+    }
+    Ok(())
+}
+
+impl Staging {
+    /// `expected_bytes` only sizes its buffers.
+    pub fn new(spool: &Spool, memory: &Memory, max_bytes: u64, expected_bytes: Option<u64>) -> Self {
+        let buffer_bytes = expected_bytes.unwrap_or(u64::MAX).clamp(SMALL_BUFFER_BYTES as u64, BUFFER_BYTES as u64);
+        let buffers = memory.try_buffers(2 * buffer_bytes);
+        let buffer_bytes = if buffers.is_some() { buffer_bytes as usize } else { SMALL_BUFFER_BYTES };
+        Self {
+            draft: Draft::with_buffers_of(buffer_bytes, spool.clone()),
+            files: BTreeMap::new(),
+            spool: spool.clone(),
+            max_bytes,
+            work: memory.for_work(),
+            list: memory.for_intake(),
+            list_bytes: 0,
+            _buffers: buffers,
+            start: Vec::new(),
+            bytes: 0,
+        }
+    }
+
+    /// Adds to the open file.
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        check_upload_size(self.bytes, self.max_bytes)?;
+        self.start.extend_from_slice(&bytes[..bytes.len().min(media::SNIFF_BYTES - self.start.len())]);
+        Ok(self.draft.write(bytes).await?)
+    }
+
+    /// Ends the open file, and names it.
+    pub async fn end_file(&mut self, name: FileName, modified_at: Option<Time>) -> Result<()> {
+        let blob = self.draft.end_blob();
+        let content_type = media::content_type(&self.start);
+        self.start.clear();
+        self.add(name, Staged { blob, content_type, media: None, modified_at }).await
+    }
+
+    /// Reads the headers of all pictures and videos, in one trip off the async threads.
+    pub async fn probe_media(&mut self) -> Result<()> {
+        let mut files = Vec::new();
+        for staged in self.files.values().filter(|staged| media::has_media(staged.content_type)) {
+            files.push((staged.content_type, self.draft.read(&staged.blob).await?));
+        }
+        if !files.is_empty() {
+            let probed: Vec<_> =
+                blocking(|| files.into_iter().map(|(kind, bytes)| media::probe(kind, bytes)).collect()).await;
+            let files = self.files.values_mut().filter(|staged| media::has_media(staged.content_type));
+            files.zip(probed).for_each(|(staged, media)| staged.media = media);
+        }
+        Ok(())
+    }
+
+    pub fn has(&self, name: &FileName) -> bool {
+        self.files.contains_key(name)
+    }
+
+    /// Returns how much has been written so far.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Names a file whose bytes are in the draft already.
+    pub async fn add(&mut self, name: FileName, staged: Staged) -> Result<()> {
+        self.list_bytes += BYTES_PER_FILE + name.as_str().len() as u64;
+        self.list.grow_to(self.list_bytes / LIST_STEP_BYTES * LIST_STEP_BYTES).await?;
+        let is_full = self.files.len() == limits::FILES;
+        match self.files.entry(name) {
+            Entry::Occupied(earlier) if earlier.get().blob == staged.blob => {}
+            Entry::Occupied(earlier) => {
+                let detail = format!("the upload has two different files named {}; rename one", earlier.key());
+                return Err(Refusal::Conflict.because(detail));
+            }
+            Entry::Vacant(_) if is_full => {
+                return Err(Refusal::TooLarge.because(format!("an upload may hold at most {} files", limits::FILES)));
+            }
+            Entry::Vacant(place) => drop(place.insert(staged)),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+//! Typed tables over the index, and the one transaction loop. It knows no table: `schema` declares them.
+
+mod field;
+mod lookup;
+mod page;
+mod record;
+mod scan;
+mod table;
+mod transaction;
+mod write;
+
+use std::sync::Arc;
+
+pub(crate) use self::record::record;
+pub use self::{
+    field::{Field, read_field},
+    lookup::{Lookup, Seen, Watched},
+    page::{Page, PageBudget, Paging, cursor},
+    record::{Never, Record, Sum, Value},
+    scan::{Entry, Scan},
+    table::{Owner, Range, Rows, Slot, Table},
+    transaction::{Attempt, Plan},
+    write::{RowSet, Write},
+};
+use crate::index::{Index, Metered};
+
+/// Clones share the index.
+#[derive(Clone)]
+pub struct Db(Metered);
+
+impl Db {
+    pub fn new(index: Arc<dyn Index>) -> Self {
+        Self(Metered(index))
+    }
+
+    /// The index itself, for the work that is about all rows as bytes: export, compaction and health.
+    pub fn index(&self) -> &dyn Index {
+        &*self.0.0
+    }
+}

@@ -1,0 +1,134 @@
+//! The operations of one atomic write.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::{Db, Field, Range, Seen, Slot, Sum, Value};
+use crate::{
+    error::{Error, Result},
+    index::{Addition, Durability, Key, Op, Row},
+};
+
+const LARGE_WRITE_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Write {
+    pub(super) ops: Vec<Op>,
+    /// What to answer if the sum under a key goes out of range.
+    pub(super) refusals: Vec<(Key, Error)>,
+    is_deferred: bool,
+    bytes: usize,
+}
+
+impl Write {
+    pub fn is_empty(&self) -> bool {
+        self.ops.is_empty()
+    }
+
+    /// The size of the keys and values that it puts and deletes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn with(self, durability: Durability) -> Self {
+        Self { is_deferred: durability == Durability::Deferred, ..self }
+    }
+
+    pub(super) fn durability(&self) -> Durability {
+        if self.is_deferred { Durability::Deferred } else { Durability::Synced }
+    }
+
+    /// The write is applied only if this row is still as it was seen.
+    pub fn expect<V>(&mut self, seen: &Seen<V>) {
+        self.ops.push(Op::Expect(seen.slot.key.clone(), seen.bytes.clone()));
+    }
+
+    pub fn put<V: Value>(&mut self, slot: Slot<V>, value: &V) {
+        self.put_raw((slot.key, value.encode()));
+    }
+
+    /// Puts a row, and returns it as a later read would see it.
+    pub fn put_watched<V: Value>(&mut self, slot: Slot<V>, value: V) -> Seen<V> {
+        let bytes = value.encode();
+        self.put_raw((slot.key.clone(), bytes.clone()));
+        Seen { slot, bytes: Some(bytes), value: Some(value) }
+    }
+
+    /// Puts a row of any table, as an export gave it.
+    pub fn put_raw(&mut self, (key, value): Row) {
+        self.bytes += key.len() + value.len();
+        self.ops.push(Op::Put(key, value));
+    }
+
+    pub fn delete<V>(&mut self, slot: Slot<V>) {
+        self.bytes += slot.key.len();
+        self.ops.push(Op::Delete(slot.key));
+    }
+
+    /// Puts a row in the place of the one that was seen.
+    pub fn replace<V: Value>(&mut self, seen: &Seen<V>, value: V) -> Seen<V> {
+        self.expect(seen);
+        self.put_watched(seen.slot.clone(), value)
+    }
+
+    /// Deletes the row that was seen.
+    pub fn remove<V>(&mut self, seen: &Seen<V>) {
+        self.expect(seen);
+        self.delete(seen.slot.clone());
+    }
+
+    pub fn add(&mut self, slot: Slot<Sum>, delta: i64) {
+        self.ops.push(Op::Add(Addition::new(slot.key, delta)));
+    }
+
+    /// Adds, and fails with `refusal` if the sum would pass `ceiling` or overflow. `copy` gets the sum too.
+    pub fn add_within(&mut self, slot: Slot<Sum>, delta: i64, ceiling: i64, copy: Option<Slot<Sum>>, refusal: Error) {
+        self.refusals.push((slot.key.clone(), refusal));
+        self.ops.push(Op::Add(Addition { key: slot.key, delta, ceiling, copy_to: copy.map(|slot| slot.key) }));
+    }
+
+    /// Turns one set of rows into another, and leaves alone those that both have.
+    pub fn update(&mut self, RowSet(mut before): RowSet, RowSet(after): RowSet) {
+        for (key, value) in after {
+            if before.remove(&key).as_ref() != Some(&value) {
+                self.put_raw((key, value));
+            }
+        }
+        before.into_keys().for_each(|key| self.delete(Slot::<()>::new(key)));
+    }
+}
+
+/// Rows of any tables, for comparing with others.
+#[derive(Default)]
+pub struct RowSet(BTreeMap<Key, Bytes>);
+
+impl RowSet {
+    pub fn insert<V: Value>(&mut self, slot: Slot<V>, value: &V) {
+        self.0.insert(slot.key, value.encode());
+    }
+}
+
+impl Db {
+    /// Tells whether every one of these rows is there.
+    pub async fn has_all(&self, RowSet(rows): RowSet) -> Result<bool> {
+        let (keys, values): (Vec<Key>, Vec<Bytes>) = rows.into_iter().unzip();
+        Ok(self.0.multi_get(keys).await?.into_iter().eq(values.into_iter().map(Some)))
+    }
+
+    /// Adds to `write` the deletion of a range that nobody writes to any more. A long range is deleted in parts.
+    pub async fn delete_range<K: Field, V: Value>(&self, write: &mut Write, range: Range<K, V>) -> Result<()> {
+        let mut scan = self.scan(range);
+        while let Some(entry) = scan.next().await? {
+            write.delete(entry.slot());
+            self.write_if_large(write).await?;
+        }
+        Ok(())
+    }
+
+    /// Applies and empties a write that expects nothing and need not be atomic, once it is large enough to be worth a
+    /// sync of its own.
+    pub async fn write_if_large(&self, write: &mut Write) -> Result<()> {
+        if write.bytes < LARGE_WRITE_BYTES { Ok(()) } else { self.write(std::mem::take(write)).await }
+    }
+}

@@ -1,0 +1,60 @@
+//! The rows of a life that is marked as erased. Nothing else touches them, so they go without expecting the head.
+
+use super::Erase;
+use crate::{
+    db::{RowSet, Slot, Write},
+    error::Result,
+    model::{Address, Time},
+    schema::{
+        ALIASES, ATTRIBUTES, ENDED_LIVES, EndedLifeRow, FILES, HISTORY, LifeNumber, NAMES, PACKS, PURGES, REPLACED,
+        TIMES, VERSIONS, pack_rows,
+    },
+};
+
+impl Erase {
+    pub(super) async fn erase_ended(
+        &self,
+        address: &Address,
+        life: LifeNumber,
+        EndedLifeRow::Erased { first_version, last_version }: &EndedLifeRow,
+        (since, queued): (Time, Slot<()>),
+    ) -> Result<()> {
+        let db = &self.db;
+        let mut write = Write::default();
+        let mut packs = db.scan(PACKS.of(address).all());
+        while let Some(entry) = packs.next().await? {
+            let Some((pack, row)) = entry.decode().ok().filter(|(_, row)| row.life == life) else { continue };
+            write.update(pack_rows(address, pack, Some(&row)), RowSet::default());
+            self.blobs.retire(&mut write, pack, row.repack.map_or(since, |repack| repack.since.min(since)));
+            db.write_if_large(&mut write).await?;
+        }
+        // A file row that cannot be decoded is of no use to any life, and must not hold this erasure up.
+        let mut files = db.scan(FILES.of(address).all().from(first_version).through(last_version));
+        while let Some(entry) = files.next().await? {
+            if entry.value().ok().is_none_or(|row| row.life == life) {
+                write.delete(entry.slot());
+                db.write_if_large(&mut write).await?;
+            }
+        }
+        db.delete_range(&mut write, NAMES.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, VERSIONS.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, ATTRIBUTES.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, TIMES.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, HISTORY.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, REPLACED.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, ALIASES.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, PURGES.of_life(address, life).all()).await?;
+        db.write(write).await?;
+
+        // This moves the head, so that a check which saw some of the rows, and not the mark, knows to look again.
+        let queued = &queued;
+        self.heads
+            .mutate(address, |mut mutation| async move {
+                mutation.write.delete(ENDED_LIVES.of(address).at(&life));
+                mutation.write.delete(queued.clone());
+                mutation.schedule_compaction(since);
+                Ok(mutation.finish(()))
+            })
+            .await
+    }
+}

@@ -1,0 +1,66 @@
+//! What a token may do, and where.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{CollectionName, Invalid, Time, TokenName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Right {
+    Read,
+    Write,
+    Delete,
+    Admin,
+}
+
+/// A collection's name, or `*` for all of them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schema(value_type = String, example = "claims")]
+pub struct Scope(Option<CollectionName>);
+
+impl Scope {
+    pub const ALL: Self = Self(None);
+}
+
+impl TryFrom<String> for Scope {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        if text == "*" { Ok(Self::ALL) } else { text.parse().map(|name| Self(Some(name))) }
+    }
+}
+
+impl From<Scope> for String {
+    fn from(scope: Scope) -> Self {
+        scope.0.as_ref().map_or("*", CollectionName::as_str).into()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"name": "claims-system", "collections": ["claims"], "rights": ["read", "write"]}))]
+pub struct Grant {
+    pub name: TokenName,
+    pub collections: BTreeSet<Scope>,
+    pub rights: BTreeSet<Right>,
+    pub expires_at: Option<Time>,
+}
+
+impl Grant {
+    fn covers(&self, collection: &CollectionName) -> bool {
+        self.collections.contains(&Scope::ALL) || self.collections.contains(&Scope(Some(collection.clone())))
+    }
+
+    pub fn allows(&self, right: Right, collection: &CollectionName) -> bool {
+        self.covers(collection) && (self.rights.contains(&right) || self.rights.contains(&Right::Admin))
+    }
+
+    /// Tells whether it may do what concerns the whole store.
+    pub fn is_operator(&self) -> bool {
+        self.collections.contains(&Scope::ALL) && self.rights.contains(&Right::Admin)
+    }
+}

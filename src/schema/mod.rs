@@ -1,0 +1,96 @@
+//! Every key and every stored type, and the upgrade from older formats. `docs/format.md` follows this file.
+
+mod batch;
+mod collection;
+mod derived;
+mod gather;
+mod keys;
+mod open;
+mod store;
+mod twins;
+mod upgrade;
+
+pub use self::{
+    batch::*,
+    collection::*,
+    derived::{Listings, derived_rows, pack_rows},
+    gather::{BatchScan, Gather, Gatherer, collections_in_keys},
+    keys::{Facet, RowKey, Store},
+    open::{identify, set_stage, store_row},
+    store::*,
+    twins::*,
+    upgrade::upgrade,
+};
+use crate::{
+    db::{Sum, Table},
+    model::{
+        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, PackId, Time, TokenName, UploadId,
+        Version,
+    },
+};
+
+// A batch's keys are `collection b hash tag batch …`. Tags 2 to 7 were format 1's.
+
+pub const HEADS: Table<Address, (), HeadRow> = Table::new(0);
+/// Each file as one version wrote it.
+pub const FILES: Table<Address, (Version, FileName), FileRow> = Table::new(1);
+pub const TURNS: Table<Address, (), TurnRow> = Table::new(8);
+pub const ENDED_LIVES: Table<Address, LifeNumber, EndedLifeRow> = Table::new(9);
+pub const PACKS: Table<Address, PackId, PackRow> = Table::new(10);
+/// The version of each current file's row.
+pub const NAMES: Table<Address, (LifeNumber, FileName), Version> = Table::new(11);
+pub const VERSIONS: Table<Address, (LifeNumber, Version), VersionRow> = Table::new(12);
+/// All of a batch's attributes, from each version that changed any.
+pub const ATTRIBUTES: Table<Address, (LifeNumber, Version), AttributesRow> = Table::new(13);
+/// The version that was made at each time.
+pub const TIMES: Table<Address, (LifeNumber, Time), Version> = Table::new(14);
+/// Each file row that is no longer current, by its name and version, with the version that replaced it.
+pub const HISTORY: Table<Address, (LifeNumber, (FileName, Version)), Version> = Table::new(15);
+/// The same rows by the version that replaced them and their name, with their own version.
+pub const REPLACED: Table<Address, (LifeNumber, (Version, FileName)), Version> = Table::new(16);
+/// Each name of a lineage that has had several.
+pub const ALIASES: Table<Address, (LifeNumber, (u64, FileName)), ()> = Table::new(17);
+/// What each purge took out of the totals of earlier versions.
+pub const PURGES: Table<Address, (LifeNumber, Version), PurgeRow> = Table::new(18);
+
+// A collection's keys are `collection tag …`.
+
+pub const BATCHES_BY_ID: Table<CollectionName, (Facet, BatchId), ListingRow> = Table::new(b'i');
+pub const BATCHES_BY_TIME: Table<CollectionName, (Facet, (Time, BatchId)), ()> = Table::new(b't');
+pub const BATCHES_BY_EXPIRY: Table<CollectionName, (Time, BatchId), TotalsRow> = Table::new(b'x');
+/// By how many generations they keep, for `keep_versions`.
+pub const BATCHES_BY_GENERATIONS: Table<CollectionName, (u64, BatchId), ()> = Table::new(b'g');
+/// By stripe and column.
+pub const TOTALS: Table<CollectionName, (u8, u8), Sum> = Table::new(b's');
+pub const COUNTERS: Table<CollectionName, (CounterRow, ColumnName), Sum> = Table::new(b'c');
+pub const LAST_SERIAL: Table<CollectionName, (), Sum> = Table::new(b'n');
+pub const EVENTS: Table<CollectionName, (Time, u64), EventRow> = Table::new(b'e');
+pub const EVENTS_BY_BATCH: Table<CollectionName, (BatchId, (Time, u64)), EventRow> = Table::new(b'f');
+/// By the hash of the token's name and the idempotency key.
+pub const RECEIPTS: Table<CollectionName, Digest, ReceiptRow> = Table::new(b'r');
+/// The sums that a counter call answered with, by their position.
+pub const RECEIPT_SUMS: Table<CollectionName, (Digest, u64), Sum> = Table::new(b'q');
+pub const UPLOADS: Table<CollectionName, UploadId, UploadRow> = Table::new(b'u');
+/// By their offset in the upload.
+pub const SEGMENTS: Table<CollectionName, (UploadId, u64), SegmentRow> = Table::new(b'v');
+
+// The store's own keys are `NUL tag …`.
+
+pub const STORE: Table<Store, (), StoreRow> = Table::new(b'F');
+pub const UPGRADE: Table<Store, (), UpgradeRow> = Table::new(b'M');
+pub const COLLECTIONS: Table<Store, CollectionName, CollectionRow> = Table::new(b'C');
+pub const TOKENS: Table<Store, TokenName, TokenRow> = Table::new(b'A');
+/// By the hash of the cookie.
+pub const SESSIONS: Table<Store, Digest, SessionRow> = Table::new(b'W');
+pub const UNOWNED_PACKS: Table<Store, PackId, UnownedPackRow> = Table::new(b'P');
+pub const DAMAGED_BATCHES: Table<Store, Address, ()> = Table::new(b'D');
+/// The lives that have dead rows, by when the first of those died.
+pub const TO_ERASE: Table<Store, (Time, (Address, LifeNumber)), ()> = Table::new(b'X');
+/// The packs that hold dead bytes or names, in the same order.
+pub const TO_REPACK: Table<Store, (Time, (Address, PackId)), Pace> = Table::new(b'Y');
+/// The erasures whose rows the index may still have on its disk, by their time and a random number.
+pub const TO_COMPACT: Table<Store, (Time, u64), ()> = Table::new(b'E');
+pub const RECEIPTS_BY_EXPIRY: Table<Store, (Time, (CollectionName, Digest)), ()> = Table::new(b'Q');
+pub const UPLOADS_BY_EXPIRY: Table<Store, (Time, (CollectionName, UploadId)), ()> = Table::new(b'U');
+pub const LEASES: Table<Store, (), LeasesRow> = Table::new(b'S');
+pub const SCRUB: Table<Store, (), ScrubRow> = Table::new(b'V');

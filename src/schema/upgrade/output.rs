@@ -1,0 +1,75 @@
+//! The writes of an upgrade, gathered into few and each made under the upgrade's lock.
+
+use std::time::{Duration, Instant};
+
+use crate::{
+    db::{Attempt, Db, Plan, Seen, Write},
+    error::{Error, Refusal, Result},
+    model::{CollectionName, FORMAT_VERSION, RandomId},
+    schema::{QUOTA_STRIPE, STORE, STORED_BYTES_COLUMN, StoreRow, TOTALS, UPGRADE, UpgradeRow},
+};
+
+const WRITE_BYTES: usize = 1 << 20;
+/// A write also shows other servers that this one is alive.
+const WRITE_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Output {
+    db: Db,
+    lock: Seen<UpgradeRow>,
+    /// What has been added since the last flush. It is applied whole.
+    pub write: Write,
+    growth: Option<(CollectionName, i64)>,
+    flushed_at: Instant,
+}
+
+impl Output {
+    /// Takes the lock. From this write on, format 1 refuses the store.
+    pub async fn take_over(db: &Db) -> Result<Self> {
+        let plan = || async {
+            let seen = db.get(STORE.rows().only().watched()).await?;
+            let store = seen.value.clone().ok_or_else(|| Error::damaged_index("the store's row is lost"))?;
+            let mut write = Write::default();
+            write.replace(&seen, StoreRow { format: FORMAT_VERSION, ..store });
+            let lock = write.put_watched(UPGRADE.rows().only(), UpgradeRow { step: RandomId::generate() });
+            Ok(Plan::Write(write, lock))
+        };
+        let lock = db.transact(plan).await?;
+        Ok(Self { db: db.clone(), lock, write: Write::default(), growth: None, flushed_at: Instant::now() })
+    }
+
+    /// Adds to a collection's stored bytes. The caller flushes before it turns to another collection.
+    pub fn grow(&mut self, collection: &CollectionName, bytes: i64) {
+        self.growth.get_or_insert_with(|| (collection.clone(), 0)).1 += bytes;
+    }
+
+    pub async fn flush_if_due(&mut self) -> Result<()> {
+        if self.write.bytes() >= WRITE_BYTES || self.flushed_at.elapsed() >= WRITE_EVERY {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    /// Fails with a conflict if another server has taken over.
+    pub async fn flush(&mut self) -> Result<()> {
+        let mut write = std::mem::take(&mut self.write);
+        if let Some((collection, bytes)) = self.growth.take() {
+            write.add(TOTALS.of(&collection).at(&(QUOTA_STRIPE + 1, STORED_BYTES_COLUMN)), bytes);
+        }
+        self.lock = write.replace(&self.lock, UpgradeRow { step: RandomId::generate() });
+        self.flushed_at = Instant::now();
+        self.apply(write).await
+    }
+
+    pub async fn finish(self) -> Result<()> {
+        let mut write = Write::default();
+        write.remove(&self.lock);
+        self.apply(write).await
+    }
+
+    async fn apply(&self, write: Write) -> Result<()> {
+        match self.db.attempt(write).await? {
+            Attempt::Applied(_) => Ok(()),
+            Attempt::Lost => Err(Refusal::Conflict.because("another server has taken the upgrade over")),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Puts the parts together. Each is handed only what it uses.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    access::{EndOldSessions, Sessions, Tokens},
+    backup::{
+        Scrub, Verifier,
+        snapshot::{RemoveIncomplete, Restorer, Snapshots},
+    },
+    batches::{Committer, Damage, Downloads, Heads, History, Reader, Relocator, Remover},
+    blobs::{Blobs, Leases},
+    collections::Collections,
+    counters::Counters,
+    db::Db,
+    error::Result,
+    index::Index,
+    log::Log,
+    maintenance::{Collect, Compact, Erase, Expire, Prune, Repack, Supervised},
+    memory::{self, Memory},
+    model::{Clock, StoreId, limits},
+    packs::{Packs, Spool},
+    previews::{ForgetOldPreviews, Previews},
+    receipts::Receipts,
+    schema,
+    search::Search,
+    uploads::Uploads,
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub clock: Clock,
+    pub memory_bytes: u64,
+    pub max_upload_bytes: u64,
+    /// How long a replaced pack stays for downloads that are still reading it.
+    pub grace: Duration,
+    /// How long erased rows and pruned bytes may wait, so that one rewrite takes many off the disk.
+    pub compact_after: Duration,
+    /// How long a resumable upload lasts after its last bytes arrived.
+    pub upload_lifetime: Duration,
+    /// From the end of one scrub to the start of the next.
+    pub scrub_pause: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            clock: Clock::default(),
+            memory_bytes: memory::DEFAULT_BYTES,
+            max_upload_bytes: limits::DEFAULT_UPLOAD_BYTES,
+            grace: Duration::from_hours(1),
+            compact_after: Duration::from_hours(12),
+            upload_lifetime: Duration::from_hours(24),
+            scrub_pause: Duration::from_hours(30 * 24),
+        }
+    }
+}
+
+pub struct Parts {
+    pub settings: Settings,
+    pub store: StoreId,
+    pub db: Db,
+    pub packs: Packs,
+    pub spool: Spool,
+    pub memory: Memory,
+    pub log: Log,
+    pub collections: Arc<Collections>,
+    pub counters: Counters,
+    pub uploads: Arc<Uploads>,
+    pub reader: Arc<Reader>,
+    pub history: History,
+    pub remover: Arc<Remover>,
+    pub damage: Arc<Damage>,
+    pub committer: Committer,
+    pub downloads: Arc<Downloads>,
+    pub search: Search,
+    pub previews: Arc<Previews>,
+    pub verifier: Arc<Verifier>,
+    pub snapshots: Arc<Snapshots>,
+    pub restorer: Restorer,
+    pub tokens: Arc<Tokens>,
+    pub sessions: Arc<Sessions>,
+    /// The workers of a sweep, in an order in which each feeds the next.
+    pub sweepers: Vec<Arc<Supervised>>,
+    pub scrub: Arc<Supervised>,
+}
+
+/// Builds a part from clones of the variables that have its fields' names.
+macro_rules! part {
+    ($part:ident { $($field:ident $(: $value:expr)?),* }) => {
+        $part { $($field: part!(@field $field $($value)?)),* }
+    };
+    (@field $field:ident) => { $field.clone() };
+    (@field $field:ident $value:expr) => { $value };
+}
+
+impl Parts {
+    pub async fn open(index: Arc<dyn Index>, packs: Packs, spool: Spool, settings: Settings) -> Result<Self> {
+        let db = Db::new(index);
+        let clock = settings.clock.clone();
+        let store = schema::identify(&db, &packs, &spool, &clock).await?;
+        let memory = Memory::new(settings.memory_bytes);
+
+        let log = part!(Log { db });
+        let receipts = part!(Receipts { db, clock });
+        let blobs = Arc::new(part!(Blobs { db, clock, packs, spool, store, grace: settings.grace }));
+        let collections = Arc::new(part!(Collections { db, clock, receipts }));
+        let counters = part!(Counters { db, clock, receipts });
+        let uploads = Arc::new(part!(Uploads { db, clock, blobs, collections, lifetime: settings.upload_lifetime }));
+
+        let heads = Arc::new(Heads::new(db.clone(), clock.clone()));
+        let reader = Arc::new(Reader::new(db.clone(), clock.clone(), memory.clone(), heads.clone(), log.clone()));
+        let history = part!(History { db, clock, heads, log });
+        let remover = Arc::new(part!(Remover { db, clock, memory, heads, receipts }));
+        let relocator = Arc::new(part!(Relocator { db, heads, blobs }));
+        let damage = Arc::new(part!(Damage { db, heads, blobs, relocator }));
+        let committer =
+            part!(Committer { db, clock, heads, blobs, collections, uploads, reader, remover, damage, receipts });
+        let downloads = Arc::new(part!(Downloads { packs, memory, heads, reader, damage }));
+        let search = part!(Search { db, clock, memory, collections, reader, log });
+        let previews = Arc::new(Previews::new(downloads.clone(), spool.clone(), memory.clone()));
+        let tokens = Arc::new(Tokens::new(db.clone(), clock.clone()));
+        let sessions = Arc::new(part!(Sessions { db, clock, tokens }));
+
+        let gather_for = settings.compact_after;
+        let erasers = vec![
+            Supervised::new(part!(Expire { db, clock, remover, uploads, receipts }), &clock),
+            Supervised::new(part!(Prune { db, remover }), &clock),
+            Supervised::new(part!(Erase { db, clock, memory, heads, blobs }), &clock),
+            Supervised::new(part!(Repack { db, clock, memory, heads, blobs, relocator, damage, gather_for }), &clock),
+        ];
+        let leases = part!(Leases { db, clock });
+        let snapshots = Arc::new(part!(Snapshots { db, clock, packs, spool, store, erasers, leases: leases }));
+        let mut sweepers = erasers;
+        sweepers.extend([
+            Supervised::new(RemoveIncomplete(snapshots.clone()), &clock),
+            Supervised::new(part!(Collect { db, clock, heads, blobs }), &clock),
+            Supervised::new(EndOldSessions(sessions.clone()), &clock),
+            Supervised::new(ForgetOldPreviews(previews.clone()), &clock),
+            Supervised::new(part!(Compact { db, clock, gather_for }), &clock),
+        ]);
+        let verifier = Arc::new(part!(Verifier { db, packs, heads, collections, damage }));
+        let scrub = Supervised::new(part!(Scrub { db, clock, verifier, pause: settings.scrub_pause }), &clock);
+        let restorer = part!(Restorer { db, clock, packs, spool, store, verifier });
+
+        Ok(Self {
+            settings,
+            store,
+            db,
+            packs,
+            spool,
+            memory,
+            log,
+            collections,
+            counters,
+            uploads,
+            reader,
+            history,
+            remover,
+            damage,
+            committer,
+            downloads,
+            search,
+            previews,
+            verifier,
+            snapshots,
+            restorer,
+            tokens,
+            sessions,
+            sweepers,
+            scrub,
+        })
+    }
+}
