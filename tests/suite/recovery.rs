@@ -151,6 +151,21 @@ fn verify_names_each_damaged_file_and_unknown_pack_and_deletes_nothing() {
 }
 
 #[test]
+fn verify_reports_a_pack_that_is_owned_but_unused_and_the_next_sweep_erases_it() {
+    let mut server = Server::start();
+    server.store("a", [("f", "STORED TWICE")]);
+    server.add_unused_pack("a", b"STORED TWICE");
+    server.stop();
+    let finding: Value = serde_json::from_str(&cli_on(&server.backend, "verify --json").exits(7).0).unwrap();
+    assert_eq!((&finding["finding"], &finding["batch"]), (&json!("unused_pack"), &json!("a")));
+    server.restart();
+    server.reclaim();
+    assert_eq!(server.pack_count(), 1);
+    assert_eq!(server.contents("a"), Some(files([("f", "STORED TWICE")])));
+    server.assert_sound();
+}
+
+#[test]
 fn the_scrub_finds_damage_that_nobody_has_read() {
     let folder = temp_dir();
     let server = Process::serve(&folder, "--scrub-seconds 1");

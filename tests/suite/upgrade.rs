@@ -215,3 +215,18 @@ fn two_servers_that_start_at_once_upgrade_a_store_once() {
         assert_erasures_finish(&peer);
     }
 }
+
+#[test]
+fn a_format_1_store_with_a_damaged_journal_is_repaired_and_upgraded() {
+    let mut server = Server::unopened(embedded);
+    server.set_clock(recorded("answers.json")["at"].as_str().unwrap());
+    write_folder(server.path(""), &read_folder(fixture("store")));
+    flip_byte(&server.path("journal/0000000006.segment"), 9000);
+    assert!(server.try_start().is_err());
+    let said = cli_on(&server.backend, "repair").succeeds();
+    assert!(!said.contains("nothing was lost"), "{said}");
+    server.restart();
+    assert_eq!(server.get("batches/history/files/a").is(200).text(), "a3");
+    server.reclaim();
+    server.assert_sound();
+}

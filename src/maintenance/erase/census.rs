@@ -70,6 +70,7 @@ impl Erase {
     ) -> Result<Option<Finding>> {
         let live_bytes = usage.of(pack);
         let pace = match cause {
+            _ if live_bytes == 0 => Pace::Prompt,
             Cause::Prune if live_bytes == row.live_bytes => return Ok(None),
             // Once half of a pack is dead, copying the rest costs no more than writing that half did.
             Cause::Prune if live_bytes > row.bytes / 2 => Pace::Gathered,

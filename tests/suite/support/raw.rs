@@ -4,8 +4,11 @@ use std::path::Path;
 
 use batchvault::{
     backend::Backend,
+    db::{Db, Write},
     index::{Direction, Durability, KeyRange, Op},
+    model::{Address, PackId},
     packs::{Packs, Spool},
+    schema::{FIRST_LIFE, PACKS, PackRow},
 };
 use futures_util::TryStreamExt;
 use memchr::memmem;
@@ -128,6 +131,19 @@ impl Server {
                 Harm::Remove => return,
             }
             publish(packs, &path, bytes).await;
+        });
+    }
+
+    /// Gives a batch in `claims` a second copy of the pack that holds these bytes, which no row points into.
+    pub fn add_unused_pack(&self, batch: &str, needle: &[u8]) {
+        let bytes = self.pack_files().remove(&self.pack_with(needle)).unwrap();
+        let pack = PackId::generate();
+        let address = Address::new("claims".parse().unwrap(), batch.parse().unwrap());
+        let mut write = Write::default();
+        write.put(PACKS.of(&address).at(&pack), &PackRow::new(FIRST_LIFE, 0));
+        self.runtime.block_on(async {
+            publish(self.raw_packs(), &Packs::path(pack), bytes).await;
+            Db::new(self.raw_index().clone()).write(write).await.unwrap();
         });
     }
 
