@@ -12,7 +12,9 @@ use anyhow::{Context, bail, ensure};
 use crate::{
     disk,
     index::{EmbeddedIndex, Index, PostgresIndex},
+    model::FORMAT_VERSION,
     packs::{Packs, Spool},
+    schema::{self, STORE},
     vault::{Settings, Vault},
 };
 
@@ -70,12 +72,29 @@ impl Backend {
     pub async fn parts(&self, lock: File) -> anyhow::Result<Parts> {
         let packs = self.packs()?;
         let index: Arc<dyn Index> = match &self.index {
-            Some(url) => Arc::new(PostgresIndex::open(url, self.index_connections.get().into()).await?),
+            Some(url) => Arc::new(self.open_postgres(url, &packs).await?),
             None => Arc::new(EmbeddedIndex::open(&self.data_dir).await?),
         };
         let reserving = index.clone();
-        let spool = Spool::open(&self.data_dir.join("spool"), move || MIN_RESERVE_BYTES + reserving.reserve_bytes())?;
+        let spool = self.spool(move || reserving.reserve_bytes())?;
         Ok(Parts { index, packs, spool, lock })
+    }
+
+    /// Opening stops the servers of an older format, so a start that is going to be refused must not get that far.
+    async fn open_postgres(&self, url: &str, packs: &Packs) -> anyhow::Result<PostgresIndex> {
+        if let Some(row) = PostgresIndex::format_1_row(url, STORE.rows().only().key()).await? {
+            schema::check_upgradable(&row, packs, &self.spool(|| 0)?).await?;
+        }
+        Ok(PostgresIndex::open(url, self.index_connections.get().into()).await?)
+    }
+
+    fn spool(&self, index_reserve_bytes: impl Fn() -> u64 + Send + Sync + 'static) -> anyhow::Result<Spool> {
+        Ok(Spool::open(&self.data_dir.join("spool"), move || MIN_RESERVE_BYTES + index_reserve_bytes())?)
+    }
+
+    /// Returns the store's format, if opening it would upgrade it.
+    pub async fn older_format(&self) -> anyhow::Result<Option<u32>> {
+        Ok(self.packs()?.stamp().await?.map(|stamp| stamp.format).filter(|format| *format < FORMAT_VERSION))
     }
 
     pub fn packs(&self) -> anyhow::Result<Packs> {

@@ -7,8 +7,8 @@ use crate::{
     error::Result,
     model::{Address, Attributes, File, FileName, PackId, Version},
     schema::{
-        ATTRIBUTES, AttributesAt, Contents, ENDED_LIVES, FILES, Gather, HEADS, HISTORY, HeadRow, Life, LifeNumber,
-        NAMES, PACKS, PackRow, REPLACED, VERSIONS,
+        ATTRIBUTES, AttributesAt, Contents, ENDED_LIVES, FILES, FileRow, Gather, HEADS, HISTORY, HeadRow, Life,
+        LifeNumber, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES, VERSIONS,
     },
 };
 
@@ -136,6 +136,16 @@ impl LifeRows {
         packs.find(|(pack, row)| is_forgotten(**pack, row)).map(|(pack, _)| *pack)
     }
 
+    fn blob_bytes(&self) -> u64 {
+        self.packs.values().map(|row| row.live_bytes).sum()
+    }
+
+    fn metadata_bytes(&self) -> u64 {
+        let files: u64 = self.files.iter().map(|((name, _), file)| FileRow::metadata_bytes(name, file)).sum();
+        let attributes: u64 = self.attribute_rows.iter().map(|at| at.bytes).sum();
+        files + attributes + self.versions.len() as u64 * ROW_BYTES
+    }
+
     fn contradiction(&self, life: &Life) -> Option<String> {
         let attribute_rows: HashSet<Version> = self.attribute_rows.iter().map(|at| at.version).collect();
         for version in life.oldest_version..=life.version {
@@ -168,7 +178,10 @@ impl LifeRows {
             return Some("a row of its history is lost".into());
         }
         let is_foreign = |file: &File| file.location.is_some_and(|location| !self.packs.contains_key(&location.pack));
-        let ((_, version), _) = self.live(life).find(|(_, file)| is_foreign(file))?;
-        Some(format!("a file of version {version} is in a pack that the batch does not own"))
+        if let Some(((_, version), _)) = self.live(life).find(|(_, file)| is_foreign(file)) {
+            return Some(format!("a file of version {version} is in a pack that the batch does not own"));
+        }
+        let adds_up = life.blob_bytes == self.blob_bytes() && life.metadata_bytes == self.metadata_bytes();
+        (!adds_up).then(|| "its stored bytes are not those of its rows".into())
     }
 }

@@ -19,9 +19,7 @@ use crate::{
     index,
     model::{Address, PackId, Totals},
     packs::{self, Packs, Trailer},
-    schema::{
-        BatchScan, Cause, Life, Listings, PACKS, Pace, PackRow, UNOWNED_PACKS, collections_in_keys, derived_rows,
-    },
+    schema::{BatchScan, Cause, Life, Listings, PACKS, PackRow, UNOWNED_PACKS, collections_in_keys, derived_rows},
     uploads,
 };
 
@@ -119,24 +117,11 @@ impl Verifier {
             }
         }
         for (pack, row) in &rows.packs {
-            let is_awaited = row.repack.is_some_and(|repack| repack.pace == Pace::WhenFound);
-            let is_back = is_awaited && self.packs.storage.size(&Packs::path(*pack)).await?.is_some();
-            if is_back || row.is_damaged && !damaged.contains(pack) {
-                self.note_recovery(address, *pack, damaged.contains(pack), is_back).await?;
+            if row.is_damaged && !damaged.contains(pack) {
+                self.heads.update_pack(address, *pack, |row| PackRow { is_damaged: false, ..row }).await?;
             }
         }
         Ok(())
-    }
-
-    /// Updates the row of a pack that reads back again, or that has been put back with what was erased from it.
-    async fn note_recovery(&self, address: &Address, pack: PackId, is_damaged: bool, is_back: bool) -> Result<()> {
-        let plan = |mut mutation: Mutation, row: Option<PackRow>| async move {
-            let Some(row) = row.filter(|row| mutation.is_in_life(row.life)) else { return Ok(Plan::Done(())) };
-            let found = if is_back { row.needing_repack(mutation.now, Pace::Prompt) } else { row };
-            mutation.set_pack(pack, Some(&row), Some(&PackRow { is_damaged, ..found }));
-            Ok(mutation.finish(()))
-        };
-        self.heads.mutate_with(address, |_| PACKS.of(address).at(&pack), plan).await
     }
 
     async fn schedule_erasure(&self, address: &Address) -> Result<()> {

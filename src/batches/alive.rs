@@ -83,6 +83,11 @@ impl Life {
         }
     }
 
+    /// Returns when it left every read, if its time is up. A version that frees it long after its date counts as that.
+    pub fn expired_at(&self, now: Time) -> Option<Time> {
+        self.retention().due_at().filter(|due| *due <= now).map(|due| due.max(self.updated_at).min(now))
+    }
+
     pub fn check_readable(&self, address: &Address, version: Version) -> Result<()> {
         let batch = &address.batch;
         let Self { oldest_version: oldest, version: newest, .. } = self;

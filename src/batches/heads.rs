@@ -6,9 +6,10 @@ use super::{Mutation, turns::Turns};
 use crate::{
     db::{Db, Lookup, Plan, Scan, Seen, Slot},
     error::{Error, Result},
-    model::{Address, Attributes, Clock, FileEntry, FileName, Version},
+    model::{Address, Attributes, Clock, FileEntry, FileName, PackId, Version},
     schema::{
-        ATTRIBUTES, AttributesAt, AttributesRow, FILES, FIRST_LIFE, FileRow, HEADS, HeadRow, Life, LifeNumber, TURNS,
+        ATTRIBUTES, AttributesAt, AttributesRow, FILES, FIRST_LIFE, FileRow, HEADS, HeadRow, Life, LifeNumber, PACKS,
+        PackRow, TURNS,
     },
 };
 
@@ -113,6 +114,22 @@ impl Heads {
         let outcome = self.db.transact(attempt).await;
         turn.end().await;
         outcome
+    }
+
+    /// Changes the row of a pack, if the batch still owns it.
+    pub async fn update_pack(
+        &self,
+        address: &Address,
+        pack: PackId,
+        change: impl Fn(PackRow) -> PackRow,
+    ) -> Result<()> {
+        let change = &change;
+        let plan = |mut mutation: Mutation, row: Option<PackRow>| async move {
+            let Some(row) = row.filter(|row| mutation.is_in_life(row.life)) else { return Ok(Plan::Done(())) };
+            mutation.set_pack(pack, Some(&row), Some(&change(row)));
+            Ok(mutation.finish(()))
+        };
+        self.mutate_with(address, |_| PACKS.of(address).at(&pack), plan).await
     }
 
     /// Returns `None` if they have gone because the head has moved.

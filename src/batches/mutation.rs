@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use crate::{
+    blobs::Blobs,
     collections::{Quota, add_totals},
     db::{Plan, Seen, Write},
     error::Result,
@@ -173,6 +174,14 @@ impl Mutation {
         }
     }
 
+    /// Records that some of a pack has died. One with nothing left becomes garbage.
+    pub fn shrink_pack(&mut self, blobs: &Blobs, pack: PackId, before: &PackRow, after: PackRow) {
+        self.set_pack(pack, Some(before), Some(&after).filter(|after| after.live_bytes > 0));
+        if after.live_bytes == 0 {
+            blobs.retire(&mut self.write, pack, after.repack.map_or(self.now, |repack| repack.since));
+        }
+    }
+
     pub fn growth(&self) -> Totals {
         self.head.totals() - self.before.totals() - Totals::of_stored_bytes(self.released_bytes.cast_signed())
     }
@@ -187,7 +196,7 @@ impl Mutation {
         };
         let mut rows = derived_rows(&address, &head, new);
         if let Some((number, life)) = ended.zip(before.life.as_ref()) {
-            let erased_at = life.retention().due_at().unwrap_or(now).min(now);
+            let erased_at = life.expired_at(now).unwrap_or(now);
             let since = life.to_erase.map_or(erased_at, |backlog| backlog.since.min(erased_at));
             rows.insert(TO_ERASE.rows().at(&(since, (address.clone(), number))), &());
         }

@@ -49,7 +49,7 @@ impl Remover {
             life.check_erasable(address, mutation.now)?;
 
             let reservation = self.memory.reserve(spans.len() as u64 * BYTES_PER_ROW).await?;
-            let names: BTreeSet<&FileName> = spans.iter().map(|found| &found.name).collect();
+            let names: BTreeSet<&FileName> = spans.iter().map(|found| &found.name).chain([name]).collect();
             self.remove_from_summaries(&mut mutation, &spans, &names).await?;
             remove_rows(&mut mutation, &spans);
             mutation.add_version(&origin.actor, Summary { purged: true, ..Summary::default() });
@@ -69,6 +69,9 @@ impl Remover {
     /// Returns every row of this name, and every row of a file whose last name it is.
     async fn spans_to_purge(&self, address: &Address, life: &Life, name: &FileName) -> Result<Vec<FileSpan>> {
         let mut spans = self.spans_named(address, life, name).await?;
+        if spans.is_empty() && self.is_removed_by_oldest(address, life, name).await? {
+            return Ok(spans);
+        }
         let lineages: BTreeSet<u64> = spans.iter().map(|found| found.file.lineage).collect();
         let mut aliases = BTreeSet::new();
         for lineage in &lineages {
@@ -93,6 +96,12 @@ impl Remover {
         }
         spans.retain(|found| found.name == *name || last_names[&found.file.lineage] == *name);
         Ok(spans)
+    }
+
+    /// Tells whether the oldest version removed this name. Its rows are pruned, but that version still lists it.
+    async fn is_removed_by_oldest(&self, address: &Address, life: &Life, name: &FileName) -> Result<bool> {
+        let oldest = self.db.get(VERSIONS.of_life(address, life.number).at(&life.oldest_version)).await?;
+        Ok(oldest.is_some_and(|row| row.summary.removed.contains(name)))
     }
 
     /// Returns the live rows of one name.

@@ -132,10 +132,7 @@ impl Relocator {
         let since = owned.iter().filter_map(|row| row.repack).map(|repack| repack.since).fold(now, Ord::min);
         for (old, row) in old_packs.iter().zip(&owned) {
             let rest = PackRow { live_bytes: usage.of(*old), ..row.needing_repack(now, Pace::Prompt) };
-            mutation.set_pack(*old, Some(row), Some(&rest).filter(|rest| rest.live_bytes > 0));
-            if rest.live_bytes == 0 {
-                self.blobs.retire(&mut mutation.write, *old, row.repack.map_or(now, |repack| repack.since));
-            }
+            mutation.shrink_pack(&self.blobs, *old, row, rest);
         }
         pack.adopt(&mut mutation.write);
         mutation.set_pack(

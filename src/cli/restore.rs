@@ -28,6 +28,9 @@ pub struct Restore {
 impl Restore {
     pub async fn run(self) -> anyhow::Result<()> {
         let snapshot = Snapshot::open(&self.snapshot).await?;
+        if let Some(format) = self.backend.older_format().await? {
+            anyhow::bail!("the target already holds a store, of format {format}; restore into an empty one");
+        }
         let store = self.backend.open(Settings::default()).await?;
         let restored =
             reporting(self.format, async |check| store.vault.as_owner().restore(&snapshot, check).await).await;

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use anyhow::{anyhow, ensure};
 use bytesize::ByteSize;
 
 use super::{
@@ -27,6 +28,11 @@ pub struct Verify {
 impl Verify {
     pub async fn run(self) -> anyhow::Result<()> {
         self.backend.check_exists().await?;
+        if let Some(format) = self.backend.older_format().await? {
+            let advice = "verify it with the release that serves it, or upgrade it with batchvault serve";
+            ensure!(self.backend.index.is_none(), "the store has format {format}, and may be in use; {advice}");
+            output::warn(&anyhow!("the store has format {format}, and is being upgraded first"));
+        }
         let store = self.backend.open(Settings::default()).await?;
         let verified = reporting(self.format, async |check| store.vault.as_owner().verify(check).await).await;
         store.vault.close().await?;

@@ -13,10 +13,23 @@ use crate::{
     throttle::Throttle,
 };
 
+/// What a copy does about bytes that cannot be read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfUnreadable {
+    /// It fails with [`Error::Damaged`]. The fault may pass, and the bytes with it.
+    Fail,
+    WriteZeros,
+}
+
 impl Packs {
-    /// Returns each blob's offset in the draft. Nothing is checked, and bytes that cannot be read become zeros, so
-    /// the caller checks the copy.
-    pub async fn copy(&self, blobs: &[(Location, Blob)], draft: &mut Draft, throttle: &Throttle) -> Result<Vec<u64>> {
+    /// Returns each blob's offset in the draft. Nothing is checked, so the caller checks the copy.
+    pub async fn copy(
+        &self,
+        blobs: &[(Location, Blob)],
+        draft: &mut Draft,
+        if_unreadable: IfUnreadable,
+        throttle: &Throttle,
+    ) -> Result<Vec<u64>> {
         let shape = self.storage.read_shape();
         let mut offsets = Vec::with_capacity(blobs.len());
         let mut span = Span { pack: None, start: 0, bytes: Bytes::new() };
@@ -27,7 +40,16 @@ impl Packs {
                 if !span.covers(location.pack, rest.start) {
                     let end = end_of_run(&blobs[position..], shape).min(rest.start + shape.span_bytes);
                     throttle.pass(end - rest.start).await;
-                    let bytes = self.read_leniently(location.pack, rest.start..end).await?;
+                    let bytes = match self.storage.read(&Self::path(location.pack), rest.start..end).await {
+                        Err(Error::Unreadable(cause)) if if_unreadable == IfUnreadable::Fail => {
+                            return Err(Error::Damaged {
+                                location: *location,
+                                cause: format!("cannot be copied: {cause}"),
+                            });
+                        }
+                        Err(Error::Unreadable(_)) => self.read_around_faults(location.pack, rest.start..end).await?,
+                        other => other?,
+                    };
                     span = Span { pack: Some(location.pack), start: rest.start, bytes };
                 }
                 let piece = &span.bytes[(rest.start - span.start) as usize..];
@@ -39,12 +61,8 @@ impl Packs {
         Ok(offsets)
     }
 
-    async fn read_leniently(&self, pack: PackId, range: Range<u64>) -> Result<Bytes> {
+    async fn read_around_faults(&self, pack: PackId, range: Range<u64>) -> Result<Bytes> {
         let path = Self::path(pack);
-        match self.storage.read(&path, range.clone()).await {
-            Err(Error::Unreadable(_)) => {}
-            other => return other,
-        }
         // A pack that has vanished may only be out of reach, and zeros must not take its place.
         let size = self.storage.size(&path).await?;
         let size = size.ok_or_else(|| Error::Unreadable(format!("{} is missing", self.storage.location(&path))))?;

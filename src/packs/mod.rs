@@ -16,6 +16,7 @@ use std::{io, sync::Arc};
 use futures_util::{Stream, TryStreamExt};
 
 pub use content::{Content, ContentBuilder};
+pub use copy::IfUnreadable;
 pub use draft::{BUFFER_BYTES, Draft};
 pub use format::{Stamp, Trailer, TrailerFile};
 pub use local::LocalStorage;

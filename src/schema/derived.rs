@@ -2,7 +2,7 @@
 
 use super::{
     BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_TIME, DAMAGED_BATCHES, Facet, HeadRow,
-    ListingRow, PACKS, Pace, PackRow, TO_ERASE, TO_REPACK,
+    ListingRow, PACKS, PackRow, TO_ERASE, TO_REPACK,
 };
 use crate::{
     db::RowSet,
@@ -56,7 +56,7 @@ pub fn pack_rows(address: &Address, pack: PackId, row: Option<&PackRow>) -> RowS
     let mut rows = RowSet::default();
     let Some(row) = row else { return rows };
     rows.insert(PACKS.of(address).at(&pack), row);
-    if let Some(repack) = row.repack.filter(|repack| repack.pace != Pace::WhenFound) {
+    if let Some(repack) = row.repack {
         rows.insert(TO_REPACK.rows().at(&(repack.since, (address.clone(), pack))), &repack.pace);
     }
     rows

@@ -16,7 +16,7 @@ pub use self::{
     derived::{Listings, derived_rows, pack_rows},
     gather::{BatchScan, Gather, Gatherer, collections_in_keys},
     keys::{Facet, RowKey, Store},
-    open::{identify, set_stage, store_row},
+    open::{check_upgradable, identify, set_stage, store_row},
     store::*,
     twins::*,
     upgrade::upgrade,

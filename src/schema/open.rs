@@ -50,25 +50,38 @@ async fn begin_if_empty(db: &Db, packs: &Packs) -> Result<Plan<()>> {
 async fn check(db: &Db, packs: &Packs, spool: &Spool) -> Result<Plan<(StoreId, Found)>> {
     let (seen, upgrading) = db.get((STORE.rows().only().watched(), UPGRADE.rows().only())).await?;
     let row = seen.value.clone().ok_or_else(|| Error::damaged_index("the store's row is lost"))?;
+    let stamp = packs.stamp().await?;
+    check_pair(&row, stamp.as_ref(), packs)?;
+    let store = row.store;
+    let format = stamp.map_or(row.format, |stamp| stamp.format.min(row.format));
+    let found = if format < FORMAT_VERSION || upgrading.is_some() { Found::Outdated } else { Found::Current };
+    if row.stage == Stage::Ready {
+        return Ok(Plan::Done((store, found)));
+    }
+    packs.write_stamp(store, spool).await?;
+    let mut write = Write::default();
+    write.replace(&seen, StoreRow { stage: Stage::Ready, ..row });
+    Ok(Plan::Write(write, (store, found)))
+}
+
+/// Refuses what [`identify`] would refuse, given the store's row, and changes nothing.
+pub async fn check_upgradable(store_row: &[u8], packs: &Packs, spool: &Spool) -> Result<()> {
+    check_pair(&StoreRow::decode(store_row)?, packs.stamp().await?.as_ref(), packs)?;
+    upgrade::check_room(spool)
+}
+
+fn check_pair(row: &StoreRow, stamp: Option<&Stamp>, packs: &Packs) -> Result<()> {
     check_format(row.format)?;
     let store = row.store;
     let location = packs.storage.location("packs");
-    let found =
-        |format: u32| if format < FORMAT_VERSION || upgrading.is_some() { Found::Outdated } else { Found::Current };
-    match (row.stage, packs.stamp().await?) {
-        (_, Some(Stamp { store: theirs, .. })) if theirs != store => {
+    match (row.stage, stamp) {
+        (_, Some(Stamp { store: theirs, .. })) if *theirs != store => {
             Err(refuse(format!("the index is of store {store}, but {location} is of store {theirs}")))
         }
         (Stage::Restoring, _) => Err(refuse("a restore into this store did not finish; empty it and restore again")),
         (Stage::Repairing, _) => Err(refuse("a repair of this store did not finish; run batchvault repair again")),
         (Stage::Ready, None) => Err(refuse(format!("the index is of store {store}, but {location} has no store.json"))),
-        (Stage::Ready, Some(stamp)) => Ok(Plan::Done((store, found(row.format.min(stamp.format))))),
-        (Stage::New, _) => {
-            packs.write_stamp(store, spool).await?;
-            let mut write = Write::default();
-            write.replace(&seen, StoreRow { stage: Stage::Ready, ..row });
-            Ok(Plan::Write(write, (store, found(row.format))))
-        }
+        (Stage::Ready, Some(_)) | (Stage::New, _) => Ok(()),
     }
 }
 

@@ -38,6 +38,84 @@ fn a_purge_finishes_beside_a_damaged_file_which_stays_reported_until_it_is_heale
 }
 
 #[test]
+fn a_pack_that_is_cut_short_or_away_for_a_while_loses_no_file_and_keeps_no_purged_one() {
+    for harm in [Harm::CutShort, Harm::Remove] {
+        println!("{harm:?}");
+        let server = Server::start();
+        let kept = noise(0, 5000);
+        server.store("a", [("1-id", &b"SECRET"[..]), ("2-kept", &kept)]);
+        server.purge("a", "1-id");
+        server.harm_for_a_while(harm, &kept, || {
+            server.background_sweep();
+            server.post("/v1/snapshots").json(json!({"name": "s"})).send().one_of([201, 500]);
+            server.delete("/v1/snapshots/s").send().one_of([204, 404]);
+            server.advance(2 * HOUR);
+            server.background_sweep();
+            assert_eq!(server.metric("damaged_batches"), 1.0);
+        });
+        server.pass_a_day();
+        server.dump().assert_erased("SECRET");
+        assert!(server.get("batches/a/files/2-kept").is(200).bytes == kept);
+        assert_eq!(server.metric("damaged_batches"), 0.0);
+    }
+}
+
+#[test]
+fn a_purge_from_a_pack_that_stays_cut_short_finishes_within_a_day() {
+    let server = Server::start();
+    server.store("a", [("1-id", &b"SECRET"[..]), ("2-kept", &noise(0, 5000))]);
+    server.harm(Harm::CutShort, &noise(0, 5000));
+    server.purge("a", "1-id");
+    server.pass_a_day();
+    server.dump().assert_erased("SECRET");
+}
+
+#[test]
+fn a_pack_that_cannot_be_read_stops_no_erasure_in_another_pack_of_its_batch() {
+    for is_purged_too in [false, true] {
+        let server = Server::start();
+        server.store("a", [("id", "SECRET"), ("kept", "kept")]);
+        server.store("a", [("stuck", "STUCK"), ("beside", "beside")]);
+        server.probe.refuse_to_read(server.pack_with("STUCK"));
+        server.purge("a", "id");
+        if is_purged_too {
+            server.purge("a", "stuck");
+        }
+        server.sweep();
+        server.advance(HOUR);
+        assert_has_failures(&server.sweep());
+        server.dump().assert_erased("SECRET");
+        server.probe.end_failures();
+        server.reclaim();
+        assert_eq!(server.metric("oldest_erasure_seconds"), 0.0);
+    }
+}
+
+#[test]
+fn a_batch_that_is_released_long_after_its_expiry_is_erased_as_of_its_release() {
+    let server = Server::start();
+    server.post("batches/a").files_with([("f", "f")], json!({"expires_at": server.after(HOUR), "hold": true})).is(201);
+    server.advance(100 * HOUR);
+    server.patch("batches/a", json!({"hold": false})).is(200);
+    assert!(server.metric("oldest_erasure_seconds") < 3600.0);
+    assert_eq!(server.sweep()["waiting_packs"], 1);
+    assert!(server.metric("oldest_erasure_seconds") < 3600.0);
+}
+
+#[test]
+fn the_name_of_a_file_that_is_pruned_but_still_listed_can_be_purged() {
+    let server = Server::start();
+    server.store("a", [("SECRET-NAME", ""), ("kept", "kept")]);
+    server.patch("", json!({"keep_versions": 1})).is(200);
+    server.patch("batches/a", json!({"remove": ["SECRET-NAME"]})).is(200);
+    server.reclaim();
+    server.purge("a", "SECRET-NAME");
+    server.reclaim();
+    server.dump().assert_name_erased("SECRET-NAME");
+    server.delete("batches/a/files/SECRET-NAME?purge=true").is(404);
+}
+
+#[test]
 fn a_metric_gives_the_age_of_the_oldest_erasure_until_its_bytes_are_gone() {
     for path in ["batches/a/files/f?purge=true", "batches/a"] {
         let server = Server::start();

@@ -2,6 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
+use batchvault::backend::Backend;
 use sha2::{Digest, Sha256};
 
 use crate::{snapshots, support::*, tus};
@@ -229,4 +230,19 @@ fn a_format_1_store_with_a_damaged_journal_is_repaired_and_upgraded() {
     assert_eq!(server.get("batches/history/files/a").is(200).text(), "a3");
     server.reclaim();
     server.assert_sound();
+}
+
+#[test]
+fn a_command_that_is_refused_leaves_a_format_1_store_to_its_release() {
+    let server = unopened();
+    let snapshot = fixture("snapshot");
+    let restore = format!("restore {}", snapshot.display());
+    assert!(cli_on(&server.backend, &restore).exits(1).1.contains("already holds a store"));
+    let Some(url) = &server.backend.index else {
+        return assert!(read_folder(server.path("journal")) == read_folder(fixture("store/journal")));
+    };
+    assert!(cli_on(&server.backend, "verify").exits(1).1.contains("may be in use"));
+    let mistyped = Backend { packs: Some(new_prefix()), ..server.backend.clone() };
+    assert!(cli_on(&mistyped, "serve --listen 127.0.0.1:0").exits(7).1.contains("no store.json"));
+    runtime().block_on(async { postgres(url).await.batch_execute("SELECT FROM batchvault_rows").await.unwrap() });
 }

@@ -82,7 +82,7 @@ impl Snapshots {
     /// What has been erased must not live on in a snapshot that is taken afterwards. Where some of it cannot be
     /// cleared out, the snapshot says so: the rest of the store still needs its backup.
     async fn finish_erasure(&self, throttle: &Throttle) -> Vec<String> {
-        let round = Round::new(Urgency::Now, throttle.clone());
+        let round = Round::new(Urgency::BeforeSnapshot, throttle.clone());
         for worker in &self.erasers {
             worker.step(&round).await;
         }

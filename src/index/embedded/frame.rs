@@ -14,9 +14,11 @@ use bytes::{Buf, BufMut, Bytes};
 
 use crate::{
     index::{Error, Result},
-    model::{Digest, FORMAT_VERSION, RandomId},
+    model::{Digest, RandomId},
 };
 
+/// The last format that changed these files. An upgrade that is refused leaves a journal that its release can open.
+const JOURNAL_FORMAT: u32 = 1;
 const FILE_MAGIC: &[u8; 8] = b"BVJOURNL";
 const FRAME_MAGIC: &[u8; 4] = b"BVFR";
 pub const FILE_HEADER_BYTES: u64 = 32;
@@ -71,7 +73,7 @@ impl FrameFile {
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path)?;
         let salt = RandomId::generate().0;
-        let mut header = [FILE_MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &salt].concat();
+        let mut header = [FILE_MAGIC.as_slice(), &JOURNAL_FORMAT.to_le_bytes(), &salt].concat();
         header.put_u32_le(crc32fast::hash(&header));
         file.write_all_at(&header, 0)?;
         Ok(Self { file, path: path.into(), salt: Some(salt), offset: FILE_HEADER_BYTES })
@@ -87,7 +89,7 @@ impl FrameFile {
             return Err(damaged(path, 0));
         }
         let format = (&header[8..]).get_u32_le();
-        if format > FORMAT_VERSION {
+        if format > JOURNAL_FORMAT {
             let path = path.display();
             return Err(Error::Unavailable(format!("{path} has format {format}, which needs a newer batchvault")));
         }

@@ -29,11 +29,24 @@ pub struct PostgresIndex {
 }
 
 impl PostgresIndex {
-    /// Connects, and brings the schema up to date.
+    /// Connects, and brings the schema up to date. That shuts out the servers of an older format.
     pub async fn open(url: &str, connections: usize) -> Result<Self> {
-        let index = Self { pool: connect::pool(url, connections).map_err(Error::Unavailable)? };
+        let index = Self::connect(url, connections)?;
         migrate::run(&mut index.connection().await?).await?;
         Ok(index)
+    }
+
+    /// Returns a row of a database that has not been opened since format 1, and changes nothing.
+    pub async fn format_1_row(url: &str, key: &[u8]) -> Result<Option<Value>> {
+        let client = Self::connect(url, 1)?.connection().await?;
+        match client.query_opt("SELECT value FROM batchvault_rows WHERE key = $1", &[&key]).await {
+            Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(None),
+            row => Ok(row?.map(|row| Bytes::copy_from_slice(row.get(0)))),
+        }
+    }
+
+    fn connect(url: &str, connections: usize) -> Result<Self> {
+        Ok(Self { pool: connect::pool(url, connections).map_err(Error::Unavailable)? })
     }
 
     async fn connection(&self) -> Result<Object> {

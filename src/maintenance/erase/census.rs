@@ -5,14 +5,14 @@
 
 use std::collections::HashSet;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::Erase;
 use crate::{
     batches::{Mutation, Usage},
     db::Plan,
-    error::Result,
+    error::{Error, Result},
     model::{Address, Digest, FileEntry, FileName, PackId},
     packs,
     schema::{ALIASES, Backlog, Cause, Life, PACKS, Pace, PackRow},
@@ -48,7 +48,9 @@ impl Erase {
 
         let judgements =
             packs.iter().map(|(pack, row)| self.judge(*pack, row, &usage, backlog.cause, &contents)).collect_vec();
-        let findings: Vec<Option<Finding>> = stream::iter(judgements).buffered(TRAILERS_AT_ONCE).try_collect().await?;
+        let judged: Vec<_> = stream::iter(judgements).buffered(TRAILERS_AT_ONCE).collect().await;
+        // A pack that cannot be judged keeps the backlog open, and does not hold up the others.
+        let (findings, errors): (Vec<Option<Finding>>, Vec<Error>) = judged.into_iter().partition_result();
         for few in findings.into_iter().flatten().collect_vec().chunks(CHANGES_AT_ONCE) {
             let rows = |_| few.iter().map(|finding| PACKS.of(address).at(&finding.pack)).collect_vec();
             let plan = |mutation, rows| async move { Ok(self.plan_marks(mutation, life, backlog, few, rows)) };
@@ -57,7 +59,7 @@ impl Erase {
         for few in unused_aliases.into_iter().collect_vec().chunks(CHANGES_AT_ONCE) {
             self.heads.mutate(address, |mutation| self.plan_alias_removal(mutation, life, backlog, few)).await?;
         }
-        Ok(())
+        errors.into_iter().next().map_or(Ok(()), Err)
     }
 
     async fn judge(
@@ -104,16 +106,13 @@ impl Erase {
         }
         for (Finding { pack, live_bytes, pace }, row) in findings.iter().zip(rows) {
             let Some(row) = row else { continue };
-            let marked =
-                PackRow { live_bytes: row.live_bytes.min(*live_bytes), ..row.needing_repack(backlog.since, *pace) };
-            mutation.set_pack(*pack, Some(&row), Some(&marked).filter(|marked| marked.live_bytes > 0));
-            if marked.live_bytes == 0 {
-                self.blobs.retire(
-                    &mut mutation.write,
-                    *pack,
-                    marked.repack.map_or(backlog.since, |repack| repack.since),
-                );
-            }
+            let marked = row.needing_repack(backlog.since, *pace);
+            mutation.shrink_pack(
+                &self.blobs,
+                *pack,
+                &row,
+                PackRow { live_bytes: row.live_bytes.min(*live_bytes), ..marked },
+            );
         }
         mutation.finish(())
     }

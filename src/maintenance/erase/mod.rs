@@ -12,7 +12,7 @@ use super::{Round, Worker};
 use crate::{
     batches::Heads,
     blobs::Blobs,
-    db::{Db, Entry, Plan, Slot},
+    db::{Db, Entry, Plan, Slot, Write},
     error::Result,
     memory::Memory,
     model::{Address, Clock, Time},
@@ -56,7 +56,13 @@ impl Erase {
                 self.erase_within(address, &life, backlog, now).await
             }
             // Another server has done it since the queue was read.
-            (None, _) => Ok(()),
+            (None, Some(_)) => Ok(()),
+            // The life is gone for good. Whoever erased it may have found it under an earlier time.
+            (None, None) => {
+                let mut write = Write::default();
+                write.delete(queued);
+                self.db.write(write).await
+            }
         }
     }
 

@@ -49,7 +49,7 @@ pub async fn upgrade(db: &Db, packs: &Packs, spool: &Spool, clock: &Clock, store
     }
 }
 
-fn check_room(spool: &Spool) -> Result<()> {
+pub(super) fn check_room(spool: &Spool) -> Result<()> {
     if spool.has_room(0)? {
         return Ok(());
     }

@@ -42,6 +42,7 @@ pub struct Probe {
     latency: Mutex<Option<Duration>>,
     writes_left: Mutex<Option<usize>>,
     undeletable: Mutex<Option<String>>,
+    unreachable: Mutex<Option<String>>,
 }
 
 impl Probe {
@@ -95,7 +96,13 @@ impl Probe {
         *self.undeletable.lock() = Some(path);
     }
 
+    /// Every attempt to read this pack fails, as under wrong permissions.
+    pub fn refuse_to_read(&self, path: String) {
+        *self.unreachable.lock() = Some(path);
+    }
+
     pub fn end_failures(&self) {
+        *self.unreachable.lock() = None;
         *self.writes_left.lock() = None;
         *self.undeletable.lock() = None;
     }
@@ -177,6 +184,9 @@ impl Storage for Probed<dyn Storage> {
 
     async fn read(&self, path: &str, range: Range<u64>) -> packs::Result<Bytes> {
         self.0.cost.lock().pack_reads += 1;
+        if self.0.unreachable.lock().as_deref() == Some(path) {
+            return Err(packs::Error::Unavailable("the test refuses to read this pack".into()));
+        }
         self.1.read(path, range).await
     }
 

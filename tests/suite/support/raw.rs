@@ -134,6 +134,18 @@ impl Server {
         });
     }
 
+    /// Damages a pack for as long as `meanwhile` runs.
+    pub fn harm_for_a_while(&self, harm: Harm, needle: &[u8], meanwhile: impl FnOnce()) {
+        let path = self.pack_with(needle);
+        let bytes = self.pack_files().remove(&path).unwrap();
+        self.harm(harm, needle);
+        meanwhile();
+        self.runtime.block_on(async {
+            self.raw_packs().storage.delete(&path).await.unwrap();
+            publish(self.raw_packs(), &path, bytes).await;
+        });
+    }
+
     /// Gives a batch in `claims` a second copy of the pack that holds these bytes, which no row points into.
     pub fn add_unused_pack(&self, batch: &str, needle: &[u8]) {
         let bytes = self.pack_files().remove(&self.pack_with(needle)).unwrap();
