@@ -88,7 +88,7 @@ impl Downloads {
             [only] if only.files.entries.len() <= KEPT_FILES => Origin::Kept(vec![only.clone()]),
             _ => {
                 let pinned = queries.into_iter().zip(readings.iter()).map(|(query, reading)| query.pinned_to(reading));
-                Origin::Pinned(collection.clone(), Query::hold(&self.memory, pinned.collect()).await?)
+                Origin::Pinned(collection.clone(), Query::hold(&self.memory, pinned.collect())?)
             }
         };
         let (digest, open) = open(readings, layout).await;

@@ -36,6 +36,8 @@ impl Remover {
         precondition: &Precondition,
     ) -> Result<Committed> {
         let receipt = &self.receipts.of(origin, &address.collection, || ("purge", &address.batch, name, precondition));
+        // It is kept between attempts, since a later one holds up the other writers of the batch.
+        let memory = &tokio::sync::Mutex::new(self.memory.for_work());
         let purging = self.heads.mutate(address, |mut mutation| async move {
             receipt.check_unused().await?;
             let life = mutation.visible()?;
@@ -48,7 +50,7 @@ impl Remover {
             check_file_tag(precondition, name, current.map(|found| &found.file))?;
             life.check_erasable(address, mutation.now)?;
 
-            let reservation = self.memory.reserve(spans.len() as u64 * BYTES_PER_ROW).await?;
+            memory.lock().await.grow_to(spans.len() as u64 * BYTES_PER_ROW).await?;
             let names: BTreeSet<&FileName> = spans.iter().map(|found| &found.name).chain([name]).collect();
             self.remove_from_summaries(&mut mutation, &spans, &names).await?;
             remove_rows(&mut mutation, &spans);
@@ -56,10 +58,10 @@ impl Remover {
             mutation.record(mutation.event(Action::Purge, &origin.actor).naming(names));
             let committed = Committed::new(mutation.batch(), Vec::new(), true);
             receipt.record(&mut mutation.write, committed.answer());
-            Ok(mutation.finish(reservation.holding(committed)))
+            Ok(mutation.finish(committed))
         });
         match receipt.once(purging).await? {
-            Once::First(committed) => Ok(committed.value),
+            Once::First(committed) => Ok(committed),
             Once::Repeat(answer) => {
                 Ok(Committed::repeated(reader, &address.collection, Vec::new(), answer).await?.value)
             }

@@ -76,11 +76,10 @@ impl Remover {
         let due = self.db.scan(BATCHES_BY_EXPIRY.of(collection).all().through(&self.clock.now())).take(limit).await?;
         let addresses: Vec<_> =
             due.into_iter().map(|((_, batch), _)| Address::new(collection.clone(), batch)).collect();
-        let mut expired = 0;
         for few in addresses.chunks(EXPIRED_AT_ONCE) {
-            expired += try_join_all(few.iter().map(|address| self.expire(address))).await?.len();
+            try_join_all(few.iter().map(|address| self.expire(address))).await?;
         }
-        Ok(expired)
+        Ok(addresses.len())
     }
 
     /// Applies `keep_versions`, and returns how many versions went. A dry run only counts them.

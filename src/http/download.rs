@@ -16,7 +16,7 @@ use super::{
 use crate::{
     batches::{Download, OpenDownload},
     error, media,
-    memory::{Loss, Reserved},
+    memory::Reserved,
     packs::ReadShape,
 };
 
@@ -100,7 +100,6 @@ impl Sending {
 
 impl Source for Sending {
     type State = OpenDownload;
-    const LOSS: Loss = Loss::Redo;
 
     async fn reopen(&mut self) -> error::Result<Reserved<OpenDownload>> {
         self.with_room_for_spans(self.download.reopen().await?).await

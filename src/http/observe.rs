@@ -32,7 +32,7 @@ pub async fn observe(State(app): Shared, request: Request, next: Next) -> Respon
         _ => joined(app.tasks.spawn(handling)).await,
     };
 
-    let mut response = pace_if_long(app.vault.memory(), response).await;
+    let mut response = pace_if_long(&app.vault, response).await;
     let status = response.status();
     let elapsed = started.elapsed();
     let method = METHODS.into_iter().find(|known| method == *known).unwrap_or("other");

@@ -68,6 +68,7 @@ impl Document {
     /// Waits until `memory` covers the result.
     pub async fn parse<T: DeserializeOwned + Send + 'static>(self, memory: &mut Reservation) -> Result<T> {
         let Self { what, bytes, start, rest, .. } = self;
+        memory.memory().check_fits(what, bytes * PARSED_FACTOR)?;
         memory.grow_to(bytes * PARSED_FACTOR).await?;
         let Some(mut file) = start else { return Ok(json::parse(&rest, what)?) };
         blocking(move || {

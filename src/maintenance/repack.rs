@@ -178,7 +178,7 @@ impl Repack {
         let head = self.heads.get(address).await?;
         let Some(life) = &head.life else { return Ok(()) };
         let mut entries = self.relocator.entries_in(address, life, 0, old_packs).await?;
-        let _memory = self.memory.charge(entries.len() as u64 * BYTES_PER_ROW);
+        let _memory = self.memory.charge_background(entries.len() as u64 * BYTES_PER_ROW);
         entries.sort_by(|left, right| left.name.cmp(&right.name));
         let stored = entries.iter().filter_map(|entry| Some((entry.file.location?, entry.file.blob)));
         let blobs: Vec<(Location, Blob)> = stored.unique_by(|(location, _)| *location).collect();

@@ -14,31 +14,20 @@ use super::{Memory, Purpose, Reserved};
 const STALLED_AFTER: Duration = Duration::from_millis(250);
 /// A request that has waited this long also takes from clients that are merely slow.
 const IMPATIENT_AFTER: Duration = Duration::from_secs(2);
-const ABANDONED_AFTER: Duration = Duration::from_secs(2);
 
-/// What it costs an answer to have its memory taken back.
-#[derive(Clone, Copy)]
-pub enum Loss {
-    /// The answer works it out again once its client takes more.
-    Redo,
-    /// The answer ends short.
-    Fatal,
-}
-
-/// A place for one value, which may be empty when its owner comes back.
+/// A place for one value, which may be empty when its owner comes back. The owner then works it out again.
 pub struct Parked<T> {
     memory: Memory,
     place: Arc<Place<T>>,
 }
 
 struct Place<T> {
-    loss: Loss,
     occupant: Mutex<Option<(Instant, Reserved<T>)>>,
 }
 
 impl<T: Send + 'static> Parked<T> {
-    pub fn new(memory: &Memory, loss: Loss) -> Self {
-        let place = Arc::new(Place { loss, occupant: Mutex::new(None) });
+    pub fn new(memory: &Memory) -> Self {
+        let place = Arc::new(Place { occupant: Mutex::new(None) });
         memory.0.parking.0.lock().insert(Arc::as_ptr(&place).addr(), place.clone());
         Self { memory: memory.clone(), place }
     }
@@ -67,13 +56,11 @@ trait Reclaimable: Send + Sync {
 
 impl<T: Send> Reclaimable for Place<T> {
     fn idle(&self, purpose: Purpose, waited: Duration) -> Option<Duration> {
-        let patience = match self.loss {
-            Loss::Redo if waited > IMPATIENT_AFTER => Duration::ZERO,
-            Loss::Redo => STALLED_AFTER,
-            Loss::Fatal => ABANDONED_AFTER,
-        };
+        let patience = if waited > IMPATIENT_AFTER { Duration::ZERO } else { STALLED_AFTER };
         let occupant = self.occupant.lock();
-        let (since, _) = occupant.as_ref().filter(|(_, value)| value.reservation.purpose == purpose)?;
+        let (since, _) = occupant
+            .as_ref()
+            .filter(|(_, value)| value.reservation.purpose == purpose && value.reservation.bytes > 0)?;
         Some(since.elapsed()).filter(|idle| *idle >= patience)
     }
 

@@ -7,6 +7,9 @@ use std::sync::{
 
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
+const MODEST_SHARE: u64 = 16;
+const IDLE_SHARE: u64 = 4;
+
 pub struct Pool {
     pub capacity: u64,
     used: AtomicU64,
@@ -23,9 +26,23 @@ impl Pool {
         self.used.load(Relaxed)
     }
 
+    /// Tells whether a request is small enough for this pool to go ahead of larger ones.
+    pub fn is_modest(&self, bytes: u64) -> bool {
+        bytes <= self.capacity / MODEST_SHARE
+    }
+
     pub fn try_take(&self, bytes: u64) -> bool {
-        let taken = |used: u64| used.checked_add(bytes).filter(|sum| *sum <= self.capacity);
-        self.used.fetch_update(Relaxed, Relaxed, taken).is_ok()
+        self.try_take_if(bytes, |used| used.saturating_add(bytes) <= self.capacity)
+    }
+
+    /// Does the same as [`Self::try_take`], but a pool that is all but idle takes any amount, or work of about its size
+    /// would never begin.
+    pub fn try_take_or_fill(&self, bytes: u64) -> bool {
+        self.try_take(bytes) || self.try_take_if(bytes, |used| used <= self.capacity / IDLE_SHARE)
+    }
+
+    fn try_take_if(&self, bytes: u64, fits: impl Fn(u64) -> bool) -> bool {
+        self.used.fetch_update(Relaxed, Relaxed, |used| fits(used).then(|| used + bytes)).is_ok()
     }
 
     /// Succeeds if `permit` is, or can become, the pool's only one.

@@ -65,6 +65,11 @@ impl Attributes {
         Ok(())
     }
 
+    /// Tells whether merging these would set an attribute, and not only remove some.
+    pub fn sets_any(&self) -> bool {
+        self.entries().any(|(_, json)| json != "null")
+    }
+
     pub fn merge(&mut self, change: &Self) {
         if !change.is_empty() {
             *self = Self::of(self.beside(change).map(EitherOrBoth::into_right).filter(|(_, json)| *json != "null"));

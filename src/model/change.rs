@@ -58,3 +58,12 @@ pub struct FileChange {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Digest>,
 }
+
+impl Change {
+    /// Tells whether it does more than remove files and attributes, and change dates and retention.
+    pub fn adds_anything(&self) -> bool {
+        let adds =
+            |file: &FileChange| file.upload.is_some() || file.modified_at.is_some() || file.attributes.sets_any();
+        self.restore.is_some() || !self.rename.is_empty() || self.attributes.sets_any() || self.files.values().any(adds)
+    }
+}

@@ -44,4 +44,6 @@ pub const CONDITIONS: usize = 32;
 /// Attributes that a multiget can pick.
 pub const COLUMNS: usize = 10_000;
 pub const COUNTER_COLUMNS: usize = 100;
+/// The most that a caller who may not read a counter can add to it or take from it at once.
+pub const BLIND_DELTA: u64 = 1 << 40;
 pub const THUMBNAIL_SIDES: std::ops::RangeInclusive<u32> = 16..=4096;

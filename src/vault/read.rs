@@ -43,12 +43,6 @@ impl AsReader {
         parts.reader.read_many(&origin.actor, collection, queries, wanted).await
     }
 
-    /// Reads again, without another event, what an answer has had to give back.
-    pub async fn reread(&self, queries: &[Query]) -> Result<Reserved<Vec<Result<Reading>>>> {
-        let resolved = self.0.parts.reader.resolve(&self.0.collection, queries, Wanted::Metadata).await?;
-        Ok(resolved.map(|resolved| resolved.readings))
-    }
-
     pub async fn download(
         &self,
         queries: Vec<Query>,
@@ -93,7 +87,8 @@ impl AsReader {
         paging: &Paging,
     ) -> Result<Reserved<Page<FoundFile>>> {
         let Admitted { parts, collection, origin, .. } = &self.0;
-        self.0.paged(parts.search.files(&origin.actor, collection, filters, paging)).await
+        let room = parts.memory.reserve_search().await?;
+        Ok(room.holding(parts.search.files(&origin.actor, collection, filters, paging).await?))
     }
 
     pub async fn aggregate(
@@ -103,7 +98,8 @@ impl AsReader {
         paging: &Paging,
     ) -> Result<Reserved<Page<Group>>> {
         let Admitted { parts, collection, origin, .. } = &self.0;
-        self.0.paged(parts.search.aggregate(&origin.actor, collection, filters, by, paging)).await
+        let room = parts.memory.reserve_search().await?;
+        Ok(room.holding(parts.search.aggregate(&origin.actor, collection, filters, by, paging).await?))
     }
 
     pub async fn counters(&self, row: &CounterRow, paging: &Paging) -> Result<Page<(ColumnName, i64)>> {

@@ -11,10 +11,13 @@ use crate::{
     batches::{Committed, Edit},
     blobs::{Staging, check_upload_size},
     collections::{Basis, PolicySet},
-    error::Result,
+    error::{Refusal, Result},
     index::Durability,
     memory::Reserved,
-    model::{Address, BatchId, Change, ColumnName, CounterRow, FileName, Policy, PolicyChange, Precondition, UploadId},
+    model::{
+        Address, BatchId, Change, ColumnName, CounterRow, FileName, Policy, PolicyChange, Precondition, UploadId,
+        limits,
+    },
     uploads::Upload,
 };
 
@@ -83,6 +86,10 @@ impl AsWriter {
         durability: Durability,
     ) -> Result<BTreeMap<ColumnName, i64>> {
         let Admitted { parts, collection, origin, may_read } = &self.admitted;
+        // Whether a huge addition overflows would tell the value.
+        if !may_read && deltas.values().any(|delta| delta.unsigned_abs() > limits::BLIND_DELTA) {
+            return Err(Refusal::Forbidden.because("adding more than 2^40 to a counter at once needs the read right"));
+        }
         let sums = parts.counters.add(origin, (collection, row), deltas, durability).await?;
         Ok(if *may_read { sums } else { BTreeMap::new() })
     }

@@ -288,6 +288,6 @@ fn adding_to_a_counter_gives_its_value_only_to_those_who_may_read() {
         assert_eq!(add(&scanner, 1).header("idempotency-key", "k").is(200).json(), json!({"values": {}}));
     }
     let overflow = add(&scanner, i64::MAX).send();
-    assert!(overflow.status >= 400 && !overflow.text().contains("123456790"), "{}", overflow.text());
+    assert!(overflow.status == 403 && !overflow.text().contains("123456790"), "{}", overflow.text());
     assert_eq!(add(&clerk, 0).is(200).json(), json!({"values": {"n": 123_456_790}}));
 }

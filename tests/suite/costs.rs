@@ -129,3 +129,13 @@ fn restoring_the_previous_version_does_not_scan_the_history() {
     assert_scans_little(&server, || server.patch("batches/a", json!({"restore": MANY - 1})).is(200));
     assert_eq!(server.contents("a"), Some(files([("a", "old"), ("m", &(MANY - 1).to_string()), ("z", "old")])));
 }
+
+#[test]
+fn attributes_can_be_removed_in_a_full_collection() {
+    let server = Server::start();
+    let attributes = json!({"notes": "-".repeat(10_000), "ssn": "1"});
+    server.post("batches/a").files_with([("f", "x")], json!({"attributes": attributes})).is(201);
+    server.patch("", json!({"quota_bytes": 1})).is(200);
+    server.patch("batches/a", json!({"attributes": {"ssn": "2"}})).is(507);
+    server.patch("batches/a", json!({"attributes": {"ssn": null}})).is(200);
+}

@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader, Read};
 
+use batchvault::{http::Options, vault::Settings};
+
 use crate::support::*;
 
 const BUDGET_MIB: u64 = 512;
@@ -132,4 +134,31 @@ fn stalled_downloads_of_the_largest_batch_stop_no_other_request() {
 #[ignore = "needs prlimit"]
 fn stalled_listings_of_the_largest_batch_stay_within_the_budget_and_stop_no_other_request() {
     assert_stalled_clients_stop_nobody(3, 30);
+}
+
+#[test]
+fn long_answers_that_wait_for_their_clients_arrive_whole_whatever_becomes_of_their_batch() {
+    let settings = Settings { memory_bytes: batchvault::memory::MIN_BYTES, ..Settings::default() };
+    let server = Server::with(chosen, settings, Options::default());
+    // Together the answers outgrow both the sockets and the budget's buffers.
+    let attributes = json!({"attributes": {"note": "-".repeat(8000)}});
+    let stored = pages(0, 1500, 1);
+    let described: Value = stored.keys().map(|name| (name.clone(), attributes.clone())).collect();
+    let written = server.post("batches/a").files_with(&stored, json!({"files": described})).begin();
+    let multiget = server.post("multiget").json(json!({"items": [{"batch": "a"}]})).begin();
+    let listings: Vec<_> = (0..3).map(|_| server.get("batches/a").begin()).collect();
+    server.patch("batches/a", json!({"expires_at": server.after(HOUR)})).is(200);
+    server.get("batches/a").is(200);
+    let parsed = |answer| serde_json::from_slice::<Value>(&rest_of(answer)).unwrap();
+    let files = parsed(multiget)["items"][0]["files"].take();
+    assert_eq!(files.as_array().unwrap().len(), 1500);
+    assert!(listings.into_iter().chain([written]).all(|answer| parsed(answer)["files"] == files));
+}
+
+#[test]
+fn a_document_that_the_budget_cannot_hold_is_refused_in_words() {
+    let settings = Settings { memory_bytes: batchvault::memory::MIN_BYTES, ..Settings::default() };
+    let server = Server::with(chosen, settings, Options::default());
+    server.store("a", [("f", "x")]);
+    server.call("PATCH", "batches/a").body(format!("{{{}}}", " ".repeat(30 << 20))).refused(413, "--memory");
 }

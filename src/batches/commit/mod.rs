@@ -250,7 +250,7 @@ impl Committer {
         self.check_stored(&edit.change, &changes).await?;
         mutation.released_bytes = commit.attached.iter().map(|attached| attached.upload.length).sum();
         // What only removes, or changes retention, must work in a full collection too.
-        if changes.files.values().any(Option::is_some) || !mutation.changed_attributes().is_empty() {
+        if !progress.staging.files.is_empty() || edit.change.adds_anything() {
             mutation.quota = self.collections.quota(&edit.collection, &policy).await?;
         }
         self.store_new_blobs(progress, &mut changes, &mut mutation).await?;

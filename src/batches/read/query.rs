@@ -84,14 +84,13 @@ impl Query {
     }
 
     /// Counts queries that an answer keeps while it waits for its client.
-    pub async fn hold(memory: &Memory, queries: Vec<Self>) -> Result<Reserved<Vec<Self>>> {
+    pub fn hold(memory: &Memory, queries: Vec<Self>) -> Result<Reserved<Vec<Self>>> {
         let text = |text: &str| (2 * size_of::<FileName>() + text.len()) as u64;
         let bytes = |query: &Self| {
             let names: u64 = query.files.names().iter().map(|name| text(name.as_str())).sum();
             size_of::<Self>() as u64 + text(query.batch.as_str()) + names
         };
-        let mut reservation = memory.for_intake();
-        reservation.grow_to(queries.iter().map(bytes).sum::<u64>().saturating_sub(NEGLIGIBLE_BYTES)).await?;
+        let reservation = memory.keep(queries.iter().map(bytes).sum::<u64>().saturating_sub(NEGLIGIBLE_BYTES))?;
         Ok(reservation.holding(queries))
     }
 

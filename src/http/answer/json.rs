@@ -1,4 +1,6 @@
-//! Long JSON answers.
+//! Long JSON answers. A text waits for its client in memory if the budget has buffers to spare, and else in the spool.
+
+use std::{fs::File, io::Write, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use axum::{
     body::{Body, HttpBody},
@@ -7,80 +9,102 @@ use axum::{
 };
 use bytes::Bytes;
 
-use super::{NARROW_PIECE_BYTES, Source, Window};
+use super::{NARROW_PIECE_BYTES, Piece, Source, Window};
 use crate::{
-    error::{Refusal, Result},
+    disk::blocking,
+    error::Result,
     http::Problem,
-    memory::{Loss, Memory, Reserved},
+    memory::{Reservation, Reserved},
+    vault::Vault,
 };
 
-/// A longer text is sent as copies, so that a slow client does not keep all of it alive.
-const PIECE_BYTES: usize = 256 << 10;
+const SPOOLED_PIECE_BYTES: usize = 256 << 10;
 
-/// Renders an answer as one or more texts.
-pub trait Render: Send + 'static {
-    const LOSS: Loss = Loss::Redo;
+/// Renders the texts of an answer that come after its first.
+pub trait Rest: Send + 'static {
+    fn has_more(&self) -> bool;
 
-    /// Renders the last text again.
-    fn again(&mut self) -> impl Future<Output = Result<Reserved<Vec<u8>>>> + Send;
+    /// It is only called while there is another text.
+    fn advance(&mut self) -> impl Future<Output = Result<Reserved<Vec<u8>>>> + Send;
+}
 
+impl Rest for () {
     fn has_more(&self) -> bool {
         false
     }
 
-    /// Renders the next text. It is only called while there is one.
-    fn advance(&mut self) -> impl Future<Output = Result<Reserved<Vec<u8>>>> + Send {
-        self.again()
+    async fn advance(&mut self) -> Result<Reserved<Vec<u8>>> {
+        unreachable!("there is only one text")
+    }
+}
+
+/// What is left to send of one text.
+enum Text {
+    Held(Bytes),
+    Spooled(Arc<File>, Range<u64>),
+}
+
+impl Text {
+    /// The rows that the text was rendered from have gone, and their reservation goes once it has a place.
+    async fn keep(vault: &Vault, Reserved { value: text, reservation: _rows }: Reserved<Vec<u8>>) -> Self {
+        if text.len() <= NARROW_PIECE_BYTES {
+            return Self::Held(text.into());
+        }
+        let text = Bytes::from(text.into_boxed_slice());
+        let length = text.len() as u64;
+        let held = |reservation: Reservation| Self::Held(Bytes::from_owner(Piece(text.clone(), reservation)));
+        if let Some(reservation) = vault.memory().try_buffers(length) {
+            return held(reservation);
+        }
+        let spool = vault.spool().clone();
+        let copy = text.clone();
+        let write = move || {
+            spool.check_room(length)?;
+            let mut file = spool.create()?.into_file();
+            file.write_all(&copy)?;
+            Result::Ok(Self::Spooled(file.into(), 0..length))
+        };
+        // A full disk must not stop reads. Later requests then wait for this one.
+        blocking(write).await.unwrap_or_else(|_| held(vault.memory().charge_work(length)))
+    }
+
+    async fn next(&mut self, max_bytes: usize) -> Result<Bytes> {
+        match self {
+            Self::Held(text) => Ok(text.split_to(text.len().min(max_bytes))),
+            Self::Spooled(file, rest) => {
+                let mut piece =
+                    vec![0; (rest.end - rest.start).min(max_bytes.min(SPOOLED_PIECE_BYTES) as u64) as usize];
+                let file = file.clone();
+                let offset = rest.start;
+                rest.start += piece.len() as u64;
+                Ok(blocking(move || file.read_exact_at(&mut piece, offset).map(|()| piece)).await?.into())
+            }
+        }
     }
 }
 
 struct Texts<R> {
-    render: R,
-    memory: Memory,
-    /// The length and the checksum of the present text, which tell whether it has come out the same again.
-    identity: (usize, u32),
-    sent: usize,
+    vault: Arc<Vault>,
+    text: Text,
+    rest: R,
 }
 
-impl<R: Render> Texts<R> {
-    /// The rows that a text was rendered from have gone, so only the text is counted from here on.
-    fn counted(&self, text: Reserved<Vec<u8>>) -> (Reserved<Bytes>, (usize, u32)) {
-        let bytes = Bytes::from(text.value.into_boxed_slice());
-        let identity = (bytes.len(), crc32fast::hash(&bytes));
-        (self.memory.charge(bytes.len() as u64).holding(bytes), identity)
-    }
-}
+impl<R: Rest> Source for Texts<R> {
+    type State = ();
 
-impl<R: Render> Source for Texts<R> {
-    type State = Bytes;
-    const LOSS: Loss = R::LOSS;
-
-    async fn reopen(&mut self) -> Result<Reserved<Bytes>> {
-        if self.sent == self.identity.0 {
-            return Ok(self.memory.for_work().holding(Bytes::new()));
-        }
-        let text = self.render.again().await?;
-        let (text, identity) = self.counted(text);
-        if identity == self.identity {
-            Ok(text)
-        } else {
-            Err(Refusal::Gone.because("the batch has changed since this answer began"))
-        }
+    async fn reopen(&mut self) -> Result<Reserved<()>> {
+        Ok(self.vault.memory().for_work().holding(()))
     }
 
-    async fn next(&mut self, text: &mut Reserved<Bytes>, max_bytes: usize) -> Result<Option<Bytes>> {
-        while self.sent == self.identity.0 {
-            *text = self.memory.for_work().holding(Bytes::new());
-            if !self.render.has_more() {
-                return Ok(None);
+    async fn next(&mut self, _: &mut Reserved<()>, max_bytes: usize) -> Result<Option<Bytes>> {
+        loop {
+            let piece = self.text.next(max_bytes).await?;
+            if !piece.is_empty() || !self.rest.has_more() {
+                return Ok(Some(piece).filter(|piece| !piece.is_empty()));
             }
-            let next = self.render.advance().await?;
-            (*text, self.identity) = self.counted(next);
-            self.sent = 0;
+            self.text = Text::Held(Bytes::new());
+            self.text = Text::keep(&self.vault, self.rest.advance().await?).await;
         }
-        let range = self.sent..text.len().min(self.sent + max_bytes.min(PIECE_BYTES));
-        self.sent = range.end;
-        Ok(Some(if text.len() <= PIECE_BYTES { text.slice(range) } else { Bytes::copy_from_slice(&text[range]) }))
     }
 }
 
@@ -88,40 +112,28 @@ impl<R: Render> Source for Texts<R> {
 #[derive(Clone)]
 struct Paced;
 
-/// Answers with `first`, and then with whatever else `render` has.
-pub async fn json<R: Render>(memory: &Memory, first: Reserved<Vec<u8>>, render: R) -> Result<Response> {
-    let length = (!render.has_more()).then_some(first.len() as u64);
-    let mut texts = Texts { render, memory: memory.clone(), identity: (0, 0), sent: 0 };
-    let (first, identity) = texts.counted(first);
-    texts.identity = identity;
-    let window = Window::open(memory, length, PIECE_BYTES as u64);
-    let body = super::body(memory, window, length, texts, first).await?;
+/// Answers with `first`, and then with whatever `rest` has.
+pub async fn json(vault: &Arc<Vault>, first: Reserved<Vec<u8>>, rest: impl Rest) -> Result<Response> {
+    let memory = vault.memory();
+    let length = (!rest.has_more()).then_some(first.len() as u64);
+    let texts = Texts { vault: vault.clone(), text: Text::keep(vault, first).await, rest };
+    let window = Window::open(memory, length, SPOOLED_PIECE_BYTES as u64);
+    let body = super::body(memory, window, length, texts, memory.for_work().holding(())).await?;
     let mut response = ([(header::CONTENT_TYPE, "application/json")], axum::Extension(Paced), body).into_response();
     response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
     Ok(response)
 }
 
-/// An answer that cannot be worked out again.
-struct Once;
-
-impl Render for Once {
-    const LOSS: Loss = Loss::Fatal;
-
-    async fn again(&mut self) -> Result<Reserved<Vec<u8>>> {
-        Err(Refusal::Busy.because("the client stalled while the server was short of memory"))
-    }
-}
-
 /// Brings any other long JSON answer under the budget. That it exists already is bounded by what its handler reserved.
-pub async fn pace_if_long(memory: &Memory, response: Response) -> Response {
-    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().ends_with(b"json"));
+pub async fn pace_if_long(vault: &Arc<Vault>, response: Response) -> Response {
     let is_long = response.body().size_hint().exact().is_some_and(|length| length > NARROW_PIECE_BYTES as u64);
+    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().ends_with(b"json"));
     if !is_long || !is_json || response.extensions().get::<Paced>().is_some() {
         return response;
     }
     let (mut parts, body) = response.into_parts();
     let Ok(text) = axum::body::to_bytes(body, usize::MAX).await else { return Problem::internal().into_response() };
     parts.headers.insert(header::CONTENT_LENGTH, text.len().into());
-    let paced = json(memory, memory.for_work().holding(text.into()), Once).await;
+    let paced = json(vault, vault.memory().charge_work(text.len() as u64).holding(text.into()), ()).await;
     Response::from_parts(parts, paced.map_or_else(|_| Body::empty(), Response::into_body))
 }

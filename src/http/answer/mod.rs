@@ -12,10 +12,10 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use self::json::{Render, json, pace_if_long};
+pub use self::json::{Rest, json, pace_if_long};
 use crate::{
     error::Result,
-    memory::{Loss, Memory, Parked, Reservation, Reserved},
+    memory::{Memory, Parked, Reservation, Reserved},
 };
 
 /// hyper stops asking for more once it holds about this much.
@@ -26,7 +26,6 @@ const NARROW_PIECES: usize = 2;
 /// Gives the pieces of an answer from a state that can be taken away between them.
 pub trait Source: Send + 'static {
     type State: Send + 'static;
-    const LOSS: Loss;
 
     /// Gets the state back after the budget has taken it.
     fn reopen(&mut self) -> impl Future<Output = Result<Reserved<Self::State>>> + Send;
@@ -101,7 +100,7 @@ pub async fn body<S: Source>(
     if length == Some(first.len() as u64) {
         return Ok(first.into());
     }
-    let parked = Parked::new(memory, S::LOSS);
+    let parked = Parked::new(memory);
     parked.put(state);
     let rest = stream::try_unfold((window, source, parked), |(window, mut source, parked)| async move {
         let room = window.room().await;

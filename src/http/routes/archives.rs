@@ -22,7 +22,7 @@ use crate::{
         params::{self, BatchPath, Params, Segments},
         urls,
     },
-    model::{Digest, FileName, Time, Version},
+    model::{Digest, FileName, Tags, Time, Version},
 };
 
 /// Longer headers break clients, so an archive of very many names is pinned by its ETag alone.
@@ -100,7 +100,8 @@ pub async fn get_archive(
 
 /// Refuses a range from the middle, where the same request may have given other bytes before.
 fn check_resume(reading: &Reading, at: At, headers: &HeaderMap) -> Result<()> {
-    let is_guarded = headers.contains_key(header::IF_RANGE) || headers.contains_key(header::IF_MATCH);
+    let names_a_tag = matches!(conditional::precondition(headers).must_match, Some(Tags::These(_)));
+    let is_guarded = names_a_tag || headers.contains_key(header::IF_RANGE);
     let may_differ = if let At::Version(_) = at { reading.may_have_shrunk } else { reading.has_other_versions };
     if is_guarded || !may_differ || conditional::range(headers, "", u64::MAX)?.is_none_or(|range| range.start == 0) {
         return Ok(());

@@ -1,7 +1,5 @@
 //! Reading, changing and deleting a batch.
 
-use std::sync::Arc;
-
 use axum::{
     extract::State,
     http::{HeaderMap, StatusCode},
@@ -13,10 +11,8 @@ use utoipa::IntoParams;
 use super::WriteHeaders;
 use crate::{
     batches::{Edit, Mode, Query, Reading, Selection, Wanted},
-    error,
     http::{
-        Problem, Result, Shared,
-        answer::{self, Render},
+        Problem, Result, Shared, answer,
         body::Body,
         caller::Authenticated,
         conditional::{etag, is_unmodified, precondition},
@@ -24,8 +20,7 @@ use crate::{
         views::{BatchView, WriteKind, rendered, written},
     },
     memory::Reserved,
-    model::{Batch, Change, Columns, FileName, Time, Version, limits},
-    vault::AsReader,
+    model::{Change, FileName, Time, Version, limits},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -65,7 +60,7 @@ pub async fn get_batch(
 ) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &path.collection)?;
     let at = params::at(params.version, params.at)?;
-    let columns = Arc::new(params::columns(&params.columns)?);
+    let columns = params::columns(&params.columns)?;
     let is_paged = params.limit.is_some() || params.cursor.is_some();
     let query = match is_paged {
         false => Query { batch: path.batch, at, files: Selection::of(params.name) },
@@ -79,42 +74,13 @@ pub async fn get_batch(
         return Ok((StatusCode::NOT_MODIFIED, tag).into_response());
     }
     let next_cursor = is_paged.then(|| reading.next_cursor());
-    let listing =
-        Listing { reader, query: query.pinned_to(&reading), batch: reading.batch.clone(), columns, next_cursor };
-    Ok((tag, answer::json(app.vault.memory(), listing.text(reading).await, listing).await?).into_response())
-}
-
-struct Listing {
-    reader: AsReader,
-    query: Query,
-    /// As it was first read, since its retention can change.
-    batch: Batch,
-    columns: Arc<Option<Columns>>,
-    next_cursor: Option<Option<String>>,
-}
-
-impl Listing {
-    async fn text(
-        &self,
-        Reserved { value: Reading { files, .. }, reservation }: Reserved<Reading>,
-    ) -> Reserved<Vec<u8>> {
-        let batch = self.batch.clone();
-        let columns = self.columns.clone();
-        let next_cursor = self.next_cursor.clone();
-        let text = rendered(files.entries.len(), move |text| {
-            let mut view = BatchView::new(&batch, &files.entries, Option::as_ref(&columns));
-            view.next_cursor = next_cursor;
-            serde_json::to_writer(text, &view)
-        });
-        reservation.holding(text.await)
-    }
-}
-
-impl Render for Listing {
-    async fn again(&mut self) -> error::Result<Reserved<Vec<u8>>> {
-        let Reserved { mut value, reservation } = self.reader.reread(std::slice::from_ref(&self.query)).await?;
-        Ok(self.text(reservation.holding(value.remove(0)?)).await)
-    }
+    let Reserved { value: Reading { batch, files, .. }, reservation } = reading;
+    let text = rendered(files.entries.len(), move |text| {
+        let mut view = BatchView::new(&batch, &files.entries, columns.as_ref());
+        view.next_cursor = next_cursor;
+        serde_json::to_writer(text, &view)
+    });
+    Ok((tag, answer::json(&app.vault, reservation.holding(text.await), ()).await?).into_response())
 }
 
 /// Apply a change document as one new version

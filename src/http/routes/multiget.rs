@@ -17,7 +17,7 @@ use crate::{
     error::{self, Error, Missing},
     http::{
         App, Result, Shared,
-        answer::{self, Render},
+        answer::{self, Rest},
         body::Body,
         caller::Authenticated,
         download::Attachment,
@@ -97,16 +97,15 @@ pub async fn multiget(
         at: version.map_or(At::Current, At::Version),
         files: names.map_or(Selection::All, Selection::named),
     };
-    let queries = Query::hold(memory, items.into_iter().map(query).collect()).await?;
+    let queries = Query::hold(memory, items.into_iter().map(query).collect())?;
     drop(parsing);
     match format {
         MultigetFormat::Zip => as_archive(&app, &reader, &collection, queries, Format::Zip).await,
         MultigetFormat::Tar => as_archive(&app, &reader, &collection, queries, Format::Tar).await,
         MultigetFormat::Json => {
             let columns = Arc::new(columns.map(Columns::from_iter));
-            let mut parts =
-                Parts { reader, queries, columns, answered: 0..0, items_before: 0, items: 0, missing: Vec::new() };
-            Ok(answer::json(memory, parts.advance().await?, parts).await?)
+            let mut parts = Parts { reader, queries, columns, answered: 0..0, has_items: false, missing: Vec::new() };
+            Ok(answer::json(&app.vault, parts.advance().await?, parts).await?)
         }
     }
 }
@@ -149,25 +148,34 @@ struct Parts {
     reader: AsReader,
     queries: Reserved<Vec<Query>>,
     columns: Arc<Option<Columns>>,
-    /// The queries of the present part.
+    /// The queries of the last part.
     answered: Range<usize>,
-    /// How many items the parts before it had, and how many there are with it.
-    items_before: usize,
-    items: usize,
+    has_items: bool,
     missing: Vec<Missing>,
 }
 
-impl Parts {
-    async fn text(&self, Reserved { value: readings, reservation }: Reserved<Vec<Reading>>) -> Reserved<Vec<u8>> {
-        let start = if self.answered.start == 0 { r#"{"items":["# } else { "" };
-        let missing = (!self.has_more()).then(|| self.missing.clone());
+impl Rest for Parts {
+    fn has_more(&self) -> bool {
+        self.answered.end < self.queries.len()
+    }
+
+    async fn advance(&mut self) -> error::Result<Reserved<Vec<u8>>> {
+        // The first call has them all, so that their number is checked. Later ones ask for a little more than last fitted.
+        let start = self.answered.end;
+        let end = if start == 0 { usize::MAX } else { start + 2 * self.answered.len() }.min(self.queries.len());
+        let Reserved { value: outcomes, reservation } =
+            self.reader.read_many(&self.queries[start..end], Wanted::Metadata).await?;
+        self.answered = start..start + outcomes.len();
+        let readings = found(&self.queries[start..], outcomes, &mut self.missing);
+        let missing = (!self.has_more()).then(|| std::mem::take(&mut self.missing));
         let columns = self.columns.clone();
-        let items_before = self.items_before;
+        let follows_items = self.has_items;
+        self.has_items |= !readings.is_empty();
         let size = readings.iter().map(|reading| 1 + reading.files.entries.len()).sum();
         let render = move |text: &mut Vec<u8>| {
-            text.extend_from_slice(start.as_bytes());
-            for (Reading { batch, files, .. }, position) in readings.iter().zip(items_before..) {
-                text.extend((position > 0).then_some(b','));
+            text.extend_from_slice(if start == 0 { br#"{"items":["# } else { b"" });
+            for (position, Reading { batch, files, .. }) in readings.iter().enumerate() {
+                text.extend((follows_items || position > 0).then_some(b','));
                 serde_json::to_writer(&mut *text, &BatchView::new(batch, &files.entries, Option::as_ref(&columns)))?;
             }
             if let Some(missing) = missing {
@@ -177,33 +185,6 @@ impl Parts {
             }
             Ok(())
         };
-        reservation.holding(rendered(size, render).await)
-    }
-}
-
-impl Render for Parts {
-    fn has_more(&self) -> bool {
-        self.answered.end < self.queries.len()
-    }
-
-    async fn advance(&mut self) -> error::Result<Reserved<Vec<u8>>> {
-        // The first call has them all, so that their number is checked. Later ones ask for a little more than last fitted.
-        let start = self.answered.end;
-        let end = if start == 0 { usize::MAX } else { start + 2 * self.answered.len() }.min(self.queries.len());
-        let outcomes = self.reader.read_many(&self.queries[start..end], Wanted::Metadata).await?;
-        self.answered = start..start + outcomes.len();
-        let versions: Vec<_> = outcomes.iter().map(|outcome| Some(outcome.as_ref().ok()?.batch.version)).collect();
-        let readings = outcomes.map(|outcomes| found(&self.queries[start..], outcomes, &mut self.missing));
-        for (query, version) in self.queries[start..].iter_mut().zip(versions) {
-            query.at = version.map_or(query.at, At::Version);
-        }
-        self.items_before = self.items;
-        self.items += readings.len();
-        Ok(self.text(readings).await)
-    }
-
-    async fn again(&mut self) -> error::Result<Reserved<Vec<u8>>> {
-        let outcomes = self.reader.reread(&self.queries[self.answered.clone()]).await?;
-        Ok(self.text(outcomes.map(|outcomes| outcomes.into_iter().flatten().collect())).await)
+        Ok(reservation.holding(rendered(size, render).await))
     }
 }

@@ -225,7 +225,7 @@ impl Call {
     #[track_caller]
     pub fn begin(self) -> impl Read + Send {
         let response = self.0.send().unwrap();
-        assert_eq!(response.status(), 200, "{:?}", response.text());
+        assert!(response.status().is_success(), "{:?}", response.text());
         response
     }
 
