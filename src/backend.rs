@@ -13,7 +13,7 @@ use crate::{
     disk,
     index::{EmbeddedIndex, Index, PostgresIndex},
     model::FORMAT_VERSION,
-    packs::{Packs, Spool},
+    packs::{Caching, Packs, Spool},
     schema::{self, STORE},
     vault::{Settings, Vault},
 };
@@ -75,6 +75,8 @@ impl Backend {
             Some(url) => Arc::new(self.open_postgres(url, &packs).await?),
             None => Arc::new(EmbeddedIndex::open(&self.data_dir).await?),
         };
+        // On a full disk the index has now given up its reserve, which recovering packs may need.
+        let packs = if self.packs.is_some() { packs } else { Packs::for_writing(&self.data_dir).await? };
         let reserving = index.clone();
         let spool = self.spool(move || reserving.reserve_bytes())?;
         Ok(Parts { index, packs, spool, lock })
@@ -89,7 +91,9 @@ impl Backend {
     }
 
     fn spool(&self, index_reserve_bytes: impl Fn() -> u64 + Send + Sync + 'static) -> anyhow::Result<Spool> {
-        Ok(Spool::open(&self.data_dir.join("spool"), move || MIN_RESERVE_BYTES + index_reserve_bytes())?)
+        let mut spool = Spool::open(&self.data_dir.join("spool"), move || MIN_RESERVE_BYTES + index_reserve_bytes())?;
+        spool.caching = if self.packs.is_some() { Caching::Keep } else { Caching::Bypass };
+        Ok(spool)
     }
 
     /// Returns the store's format, if opening it would upgrade it.
@@ -122,13 +126,17 @@ impl Backend {
     }
 
     pub fn lock(&self) -> anyhow::Result<File> {
-        let directory = self.data_dir.display();
-        let file = disk::create_directory(&self.data_dir).and_then(|()| File::create(self.data_dir.join("lock")));
-        let file = file.with_context(|| format!("cannot use {directory} as a data directory"))?;
-        match file.try_lock() {
-            Ok(()) => Ok(file),
-            Err(TryLockError::WouldBlock) => bail!("{directory} is in use by another batchvault; stop that one first"),
-            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {directory}")),
-        }
+        lock(&self.data_dir)
+    }
+}
+
+pub fn lock(data_dir: &Path) -> anyhow::Result<File> {
+    let directory = data_dir.display();
+    let file = disk::create_directory(data_dir).and_then(|()| File::create(data_dir.join("lock")));
+    let file = file.with_context(|| format!("cannot use {directory} as a data directory"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => bail!("{directory} is in use by another batchvault; stop that one first"),
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {directory}")),
     }
 }

@@ -7,17 +7,43 @@ use std::{
     path::Path,
 };
 
+use parking_lot::Mutex;
+
 /// Makes the creations, renames and removals inside `directory` durable.
 pub fn sync_directory(directory: &Path) -> io::Result<()> {
     File::open(directory)?.sync_all()
 }
 
+/// Syncs all of the file system that a file is on, and fails if any write there has failed since the file was opened.
+/// It tells whether it could: Linux before 5.8 would not report such a failure.
+#[cfg(target_os = "linux")]
+pub fn sync_file_system(file: &File) -> io::Result<bool> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let version = release.split(['.', '-']).map_while(|number| number.trim().parse::<u32>().ok());
+    if version.lt([5, 8]) {
+        return Ok(false);
+    }
+    Ok(rustix::fs::syncfs(file).map(|()| true)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn sync_file_system(_: &File) -> io::Result<bool> {
+    Ok(false)
+}
+
 /// Creates a directory and any missing parents, durably, and for their owner alone.
 pub fn create_directory(directory: &Path) -> io::Result<()> {
+    // Nobody may rely on a directory that is visible but not yet durable.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _creating = CREATING.lock();
+    create_with_parents(directory)
+}
+
+fn create_with_parents(directory: &Path) -> io::Result<()> {
     if directory.is_dir() {
         return Ok(());
     }
-    create_directory(parent(directory))?;
+    create_with_parents(parent(directory))?;
     fs::DirBuilder::new().mode(0o700).recursive(true).create(directory)?;
     sync_directory(parent(directory))
 }
@@ -29,6 +55,12 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     sync_directory(parent(path))
+}
+
+/// It succeeds for a missing file too.
+pub fn remove_durably(path: &Path) -> io::Result<()> {
+    if_present(fs::remove_file(path))?;
+    if_present(sync_directory(parent(path))).map(drop)
 }
 
 pub fn parent(path: &Path) -> &Path {

@@ -172,6 +172,10 @@ impl Vault {
     }
 
     pub async fn close(&self) -> Result<()> {
-        Ok(self.0.db.index().close().await?)
+        self.0.db.index().close().await?;
+        match self.0.packs.storage.log() {
+            Some(log) => Ok(log.settle().await?),
+            None => Ok(()),
+        }
     }
 }

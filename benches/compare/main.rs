@@ -8,19 +8,23 @@ mod report;
 mod sections;
 mod servers;
 
-use sections::{download, large, scale, shared, tools, upload};
+use sections::{download, huge, large, scale, shared, single, tools, upload};
 
-const SECTIONS: [(&str, fn()); 14] = [
+const SECTIONS: [(&str, fn()); 18] = [
     ("download", download::one_batch),
     ("spread", download::many_batches),
+    ("file", single::downloads),
+    ("multiget", single::multiget),
     ("metadata", download::metadata),
     ("upload", upload::beside_stores),
+    ("put", single::uploads),
     ("intake", upload::forms_tars_and_pictures),
     ("append", upload::one_more_page),
     ("counters", upload::counters),
     ("video", large::video),
     ("memory", large::memory),
     ("scale", scale::a_million_files),
+    ("huge", huge::ten_million_files),
     ("rows", shared::multi_get),
     ("s3", shared::s3),
     ("client", tools::push_and_pull),

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::client::{Connection, FORM};
@@ -160,9 +161,13 @@ impl Server {
         );
     }
 
-    /// Kills it, and returns once it answers again.
-    pub fn crash(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    pub fn stop(&mut self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.child.wait().unwrap();
+    }
+
+    /// Returns once it answers.
+    pub fn start_again(&mut self) {
         self.child = self.command.spawn().unwrap();
         wait_until(|| TcpStream::connect(&self.address).is_ok());
     }
@@ -195,13 +200,8 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         // Only a signal that nginx can catch ends its workers too.
-        let signal = if self.command.get_program() == "nginx" {
-            rustix::process::Signal::TERM
-        } else {
-            rustix::process::Signal::KILL
-        };
-        let _ =
-            (rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal), self.child.wait());
+        let signal = if self.command.get_program() == "nginx" { Signal::TERM } else { Signal::KILL };
+        let _ = (kill_process(Pid::from_child(&self.child), signal), self.child.wait());
     }
 }
 

@@ -1,24 +1,18 @@
 //! Tokens. The index holds only their hashes, and every server reads them from there.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::{Duration, Instant},
-};
+use std::sync::{Arc, OnceLock};
 
 use super::{Caller, Proof};
 use crate::{
     db::{Db, Page, Paging, Plan, Write},
     error::{Error, Refusal, Result},
-    index::Direction,
+    index::{Calls, Direction},
     model::{Clock, Digest, Grant, RandomId, Right, Scope, Time, TokenName},
     schema::{TOKENS, TokenRow},
 };
 
 const ADMIN: &str = "admin";
 const PREFIX: &str = "bv_";
-/// How long a server may go on accepting a token that another server has revoked.
-const CACHED_FOR: Duration = Duration::from_secs(2);
-const CACHED_TOKENS: usize = 4096;
 
 #[derive(Clone)]
 pub struct Token {
@@ -32,7 +26,6 @@ pub struct Token {
 pub struct Tokens {
     db: Db,
     pub(super) clock: Clock,
-    cache: quick_cache::sync::Cache<TokenName, (Instant, Arc<Token>)>,
     /// The admin token that this server was given. It works while the index is away, for metrics.
     own_admin: OnceLock<Arc<Token>>,
 }
@@ -80,7 +73,7 @@ impl From<Token> for TokenRow {
 
 impl Tokens {
     pub fn new(db: Db, clock: Clock) -> Self {
-        Self { db, clock, cache: quick_cache::sync::Cache::new(CACHED_TOKENS), own_admin: OnceLock::new() }
+        Self { db, clock, own_admin: OnceLock::new() }
     }
 
     /// Makes `secret` the admin token of every server on this store, and tells whether it now is.
@@ -126,14 +119,11 @@ impl Tokens {
         Err(Refusal::Unauthenticated.because("the token is unknown, revoked or expired"))
     }
 
-    /// Finds a token that is neither revoked nor expired.
+    /// Finds a token that is neither revoked nor expired. Nothing is cached, since another server may have revoked it.
     pub(super) async fn find(&self, name: &TokenName) -> Result<Option<Arc<Token>>> {
-        let mut token = self.cache.get(name).filter(|(at, _)| at.elapsed() < CACHED_FOR).map(|(_, token)| token);
-        if token.is_none() {
-            let asked_at = Instant::now();
-            token = self.db.get(TOKENS.rows().at(name)).await?.map(|row| Arc::new(row.into()));
-            token.iter().for_each(|token| self.cache.insert(name.clone(), (asked_at, token.clone())));
-        }
+        // `Server-Timing` counts the calls of a request's own work.
+        let (row, _) = Calls::during(self.db.get(TOKENS.rows().at(name))).await;
+        let token = row?.map(|row| Arc::new(Token::from(row)));
         Ok(token.filter(|token| token.grant.expires_at.is_none_or(|end| self.clock.now() < end)))
     }
 
@@ -188,6 +178,6 @@ impl Tokens {
             }
             Ok(Plan::Write(write, ()))
         };
-        self.db.transact(plan).await.inspect(|()| drop(self.cache.remove(name)))
+        self.db.transact(plan).await
     }
 }

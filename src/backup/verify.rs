@@ -13,14 +13,14 @@ use super::{
 };
 use crate::{
     batches::{Damage, Heads, Mutation, Ownership},
+    blobs::is_known,
     collections::Collections,
-    db::{Db, Plan, Slot},
+    db::{Db, Plan},
     error::Result,
     index,
     model::{Address, PackId, Totals},
     packs::{self, Packs, Trailer},
-    schema::{BatchScan, Cause, Life, Listings, PACKS, PackRow, UNOWNED_PACKS, collections_in_keys, derived_rows},
-    uploads,
+    schema::{BatchScan, Cause, Life, Listings, PackRow, collections_in_keys, derived_rows},
 };
 
 const AT_ONCE: usize = 4;
@@ -149,20 +149,13 @@ impl Verifier {
     }
 
     async fn verify_pack(&self, pack: PackId) -> Result<Option<Finding>> {
+        // It may be half written, and not listed yet.
+        if self.packs.storage.log().is_some_and(|log| log.has(pack)) {
+            return Ok(None);
+        }
         let finding = match self.packs.trailer(pack).await {
-            Ok(Trailer { collection, batch, files, .. }) => {
-                let owned = batch.clone().map(|batch| PACKS.of(&Address::new(collection.clone(), batch)).at(&pack));
-                let segment = files
-                    .first()
-                    .filter(|_| batch.is_none())
-                    .and_then(|file| uploads::segment_named(&collection, &file.name));
-                // One call sees whole writes, so a pack that is changing hands is found on one side.
-                let places =
-                    (owned.map(Slot::presence), segment.map(Slot::presence), UNOWNED_PACKS.rows().at(&pack).presence());
-                let (owned, segment, unowned) = self.db.get(places).await?;
-                if owned.flatten().or(segment.flatten()).or(unowned).is_some() {
-                    return Ok(None);
-                }
+            Ok(trailer) if is_known(&self.db, pack, &trailer).await? => return Ok(None),
+            Ok(Trailer { collection, batch, .. }) => {
                 Finding::UnknownPack { location: self.packs.storage.location(&Packs::path(pack)), collection, batch }
             }
             Err(packs::Error::Unreadable(cause)) => Finding::DamagedTrailer { cause },

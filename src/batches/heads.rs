@@ -102,16 +102,17 @@ impl Heads {
         F: Future<Output = Result<Plan<T>>>,
     {
         let turn = self.turns.writer(address);
-        let attempt = || async {
-            turn.begin_attempt().await?;
+        let read_and_plan = || async {
             let addresses = std::slice::from_ref(address);
             let (claim, mut heads) = self.get_with(TURNS.of(address).only(), addresses, |_, life| rows(life)).await?;
             let (head, found) = heads.remove(0);
-            let Some(attributes) = self.current_attributes(address, &head).await? else { return Ok(Plan::Again) };
+            let Some(attributes) = self.current_attributes(address, &head).await? else {
+                return Ok((claim, Plan::Again));
+            };
             let mutation = Mutation::new(address, &head, attributes, self.clock.now());
-            Ok(turn.end_attempt(claim, plan(mutation, found).await?))
+            Ok((claim, plan(mutation, found).await?))
         };
-        let outcome = self.db.transact(attempt).await;
+        let outcome = self.db.transact(|| turn.attempt(read_and_plan())).await;
         turn.end().await;
         outcome
     }

@@ -164,14 +164,8 @@ impl Mutation {
     pub fn set_pack(&mut self, pack: PackId, before: Option<&PackRow>, after: Option<&PackRow>) {
         self.write.update(pack_rows(&self.address, pack, before), pack_rows(&self.address, pack, after));
         let life = self.life_mut();
-        if let Some(row) = after {
-            life.blob_bytes += row.live_bytes;
-            life.damaged_packs += u64::from(row.is_damaged);
-        }
-        if let Some(row) = before {
-            life.blob_bytes = life.blob_bytes.saturating_sub(row.live_bytes);
-            life.damaged_packs = life.damaged_packs.saturating_sub(row.is_damaged.into());
-        }
+        after.inspect(|row| life.add_pack(row));
+        before.inspect(|row| life.remove_pack(row));
     }
 
     /// Records that some of a pack has died. One with nothing left becomes garbage.

@@ -1,7 +1,7 @@
 //! Moves a batch's blobs to a new pack without changing any version. Repacking and healing both end here.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -14,7 +14,7 @@ use crate::{
     error::Result,
     model::{Address, Event, File, FileEntry, Location, PackId, Time, Version},
     packs::TrailerFile,
-    schema::{Cause, FILES, FileRow, Life, PACKS, Pace, PackRow, VERSIONS},
+    schema::{Cause, FILES, FileRow, Life, LifeNumber, PACKS, Pace, PackRow, VERSIONS},
 };
 
 const VERSIONS_AT_ONCE: usize = 128;
@@ -31,7 +31,7 @@ pub struct Move<'a> {
     /// As it was read before `entries` were.
     pub life: &'a Life,
     pub old_packs: &'a HashSet<PackId>,
-    /// The rows that pointed into the old packs.
+    /// The rows that pointed into the old packs, and any empty files that the trailer is to name.
     pub entries: &'a [FileEntry],
     /// Each copied blob's offset in the new pack.
     pub offsets: HashMap<Location, u64>,
@@ -44,18 +44,27 @@ pub struct Move<'a> {
 #[derive(Default)]
 pub struct Usage {
     seen: HashSet<Location>,
-    bytes: HashMap<PackId, u64>,
+    /// The count of blobs, and their size.
+    packs: HashMap<PackId, (u64, u64)>,
 }
 
 impl Usage {
     pub fn add(&mut self, file: &File) {
         if let Some(location) = file.location.filter(|location| self.seen.insert(*location)) {
-            *self.bytes.entry(location.pack).or_default() += file.blob.size;
+            let (blobs, bytes) = self.packs.entry(location.pack).or_default();
+            *blobs += 1;
+            *bytes += file.blob.size;
         }
     }
 
     pub fn of(&self, pack: PackId) -> u64 {
-        self.bytes.get(&pack).copied().unwrap_or(0)
+        self.packs.get(&pack).map_or(0, |(_, bytes)| *bytes)
+    }
+
+    /// Returns the row of a pack that holds just these blobs.
+    pub fn row(&self, life: LifeNumber, pack: PackId) -> PackRow {
+        let (blobs, bytes) = self.packs.get(&pack).copied().unwrap_or_default();
+        PackRow::new(life, blobs, bytes)
     }
 }
 
@@ -76,6 +85,18 @@ impl Relocator {
         Ok(entries)
     }
 
+    /// Returns the empty files that were written together with these. They have no pack, but trailers name them.
+    pub async fn empty_beside(&self, address: &Address, life: &Life, entries: &[FileEntry]) -> Result<Vec<FileEntry>> {
+        let versions: BTreeSet<Version> = entries.iter().map(|entry| entry.version).collect();
+        let mut scan = self.heads.files_after(address, life.number, versions.first().map_or(0, |first| first - 1));
+        let mut empty = Vec::new();
+        while let Some(entry) = scan.next().await?.filter(|entry| Some(&entry.version) <= versions.last()) {
+            empty
+                .extend(Some(entry).filter(|entry| entry.file.location.is_none() && versions.contains(&entry.version)));
+        }
+        Ok(empty)
+    }
+
     /// Lists the copied entries for a trailer. Each keeps the time of its version, so a salvage can still tell which
     /// is the newest.
     pub async fn trailer(&self, copy: &Move<'_>) -> Result<Vec<TrailerFile>> {
@@ -86,8 +107,11 @@ impl Relocator {
             times.extend(few.iter().zip(rows).filter_map(|(version, row)| Some((*version, row?.at))));
         }
         let listed = copy.entries.iter().filter_map(|FileEntry { name, version, file }| {
-            let offset = copy.offsets.get(&file.location?)?;
-            Some(trailer_file(name, file.blob, Some(*offset), times.get(version).copied().unwrap_or(Time::MIN)))
+            let offset = match file.location {
+                Some(location) => Some(*copy.offsets.get(&location)?),
+                None => None,
+            };
+            Some(trailer_file(name, file.blob, offset, times.get(version).copied().unwrap_or(Time::MIN)))
         });
         Ok(listed.collect())
     }
@@ -135,11 +159,7 @@ impl Relocator {
             mutation.shrink_pack(&self.blobs, *old, row, rest);
         }
         pack.adopt(&mut mutation.write);
-        mutation.set_pack(
-            pack.id,
-            None,
-            Some(&PackRow { is_damaged: copy.is_damaged, ..PackRow::new(life.number, pack.bytes) }),
-        );
+        mutation.set_pack(pack.id, None, Some(&PackRow { is_damaged: copy.is_damaged, ..pack.row(life.number) }));
         if has_lost_rows || usage.of(pack.id) < pack.bytes {
             // What was erased during the copy is in the new pack too.
             let cause = if mutation.life().last_purge > 0 { Cause::Purge } else { Cause::Prune };

@@ -1,11 +1,12 @@
 //! Gives each writer of a busy batch its turn. It saves wasted work; correctness rests on the head alone.
 //!
-//! A writer that has lost a race queues behind the others in this process. If it loses at the front of that queue,
-//! it has lost to another server, and writes a claim that the others read with the head and give way to.
+//! A writer that has lost a race queues behind the others in this process. Those in the queue plan one on top of
+//! another, and their writes go as one [`Group`]. If that loses, it has lost to another server, and its first writer
+//! makes a claim that the others read with the head and give way to.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::{Duration, Instant},
 };
 
@@ -13,9 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
-    db::{Db, Plan, Write},
+    db::{Attempt, Db, Group, Plan, Write},
     error::Result,
-    index::Durability,
+    index::{self, Durability},
     model::{Address, Clock, RandomId, Time},
     schema::{TURNS, TurnRow},
 };
@@ -23,7 +24,15 @@ use crate::{
 const PATIENCE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(30);
 const POLL: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_millis(50);
 
-type Queue = tokio::sync::Mutex<()>;
+type Queue = tokio::sync::Mutex<Option<Forming>>;
+type Place = OwnedMutexGuard<Option<Forming>>;
+
+/// The writes that wait to be sent together.
+#[derive(Default)]
+struct Forming {
+    group: Arc<Group>,
+    outcome: Arc<OnceLock<Result<Attempt>>>,
+}
 
 pub struct Turns {
     db: Db,
@@ -36,15 +45,16 @@ pub struct Turn<'a> {
     turns: &'a Turns,
     address: &'a Address,
     waiting_since: Time,
-    state: Mutex<State>,
+    state: tokio::sync::Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     attempts: u64,
-    attempt_began: Option<Instant>,
-    place: Option<OwnedMutexGuard<()>>,
-    has_met_claim: bool,
+    last_attempt: Duration,
+    place: Option<Place>,
+    /// It has lost at the front of the queue, or has met an older claim.
+    must_claim: bool,
     /// Its name in the claim that it has written.
     claimant: Option<RandomId>,
 }
@@ -55,7 +65,7 @@ impl Turns {
     }
 
     pub fn writer<'a>(&'a self, address: &'a Address) -> Turn<'a> {
-        Turn { turns: self, address, waiting_since: self.clock.now(), state: Mutex::default() }
+        Turn { turns: self, address, waiting_since: self.clock.now(), state: Default::default() }
     }
 
     fn queue(&self, address: &Address) -> Arc<Queue> {
@@ -74,28 +84,65 @@ impl Turns {
 }
 
 impl Turn<'_> {
-    /// Returns when it is time to read the head. A first attempt never waits, so uploads store their packs side by side.
-    pub async fn begin_attempt(&self) -> Result<()> {
-        let mut state = std::mem::take(&mut *self.state.lock());
-        let waited = self.wait(&mut state).await;
-        state.attempts += 1;
-        state.attempt_began = Some(Instant::now());
-        *self.state.lock() = state;
-        waited
-    }
-
-    async fn wait(&self, state: &mut State) -> Result<()> {
-        let Some(last_attempt) = state.attempt_began.map(|began| began.elapsed()) else { return Ok(()) };
-        let has_lost_at_the_front = state.place.is_some();
-        if state.place.is_none() {
+    /// Makes one attempt when it is this writer's turn. `plan` also returns the claim that it read with the head.
+    /// A first attempt never waits, so uploads store their packs side by side.
+    pub async fn attempt<T>(&self, plan: impl Future<Output = Result<(Option<TurnRow>, Plan<T>)>>) -> Result<Plan<T>> {
+        let state = &mut *self.state.lock().await;
+        if state.attempts > 0 && state.place.is_none() {
             state.place = Some(self.turns.queue(self.address).lock_owned().await);
         }
-        if !has_lost_at_the_front && !state.has_met_claim {
-            return Ok(());
+        let beneath = state.place.as_ref().and_then(|place| Some(place.as_ref()?.group.clone()));
+        if state.must_claim && beneath.is_none() {
+            self.claim(state).await?;
         }
+        state.attempts += 1;
+        let began = Instant::now();
+        let planned = match beneath {
+            Some(group) => {
+                let planned = Box::pin(group.beneath(plan)).await.map(|(_, plan)| plan);
+                return self.join_group(state, planned).await;
+            }
+            None => plan.await.map(|(claim, plan)| self.in_turn(state, claim, plan))?,
+        };
+        state.last_attempt = began.elapsed();
+        let has_followers = state.place.as_ref().is_some_and(|place| Arc::strong_count(Place::mutex(place)) > 1);
+        if has_followers && matches!(&planned, Plan::Write(write, _) if Group::default().admits(write)) {
+            return self.join_group(state, Ok(planned)).await;
+        }
+        Ok(planned)
+    }
+
+    /// Adds a planned write to the group, lets those who wait add theirs, and returns once the group has been sent.
+    async fn join_group<T>(&self, state: &mut State, planned: Result<Plan<T>>) -> Result<Plan<T>> {
+        let mut place = state.place.take().expect("only the front of the queue joins a group");
+        let Forming { group, outcome } = place.get_or_insert_default();
+        let outcome = outcome.clone();
+        let concluded = planned.map(|plan| match plan {
+            Plan::Write(write, value) if group.admits(&write) => {
+                Arc::make_mut(group).add(write);
+                Plan::Done(value)
+            }
+            Plan::Write(..) => Plan::Again,
+            unwritten => unwritten,
+        });
+        let queue = Place::mutex(&place).clone();
+        drop(place);
+        // The lock is fair, so the first member gets it back when all who waited have planned.
+        let place = state.place.insert(queue.lock_owned().await);
+        if let Some(Forming { group, .. }) = place.take_if(|forming| Arc::ptr_eq(&forming.outcome, &outcome)) {
+            let sent = self.turns.db.attempt_group(Arc::unwrap_or_clone(group)).await;
+            outcome.get_or_init(|| sent);
+        }
+        let cancelled = || index::Error::Unknown("the request that was sending it has gone".into());
+        let attempt = outcome.get().ok_or_else(cancelled)?.clone()?;
+        state.must_claim = attempt == Attempt::Lost;
+        if attempt == Attempt::Lost { Ok(Plan::Again) } else { concluded }
+    }
+
+    async fn claim(&self, state: &mut State) -> Result<()> {
         let writer = *state.claimant.get_or_insert_with(RandomId::generate);
         self.outwait_older_claims(writer).await?;
-        let patience_millis = (2 * last_attempt).clamp(*PATIENCE.start(), *PATIENCE.end()).as_millis() as u64;
+        let patience_millis = (2 * state.last_attempt).clamp(*PATIENCE.start(), *PATIENCE.end()).as_millis() as u64;
         let claim = TurnRow { waiting_since: self.waiting_since, writer, attempt: state.attempts, patience_millis };
         let mut write = Write::default().with(Durability::Deferred);
         write.put(TURNS.of(self.address).only(), &claim);
@@ -122,12 +169,12 @@ impl Turn<'_> {
         ours != Some(claim.writer) && claim.waiting_since <= self.waiting_since
     }
 
-    /// Holds a planned write back if it would overtake a writer that has waited longer. `claim` was read with the head.
-    pub fn end_attempt<T>(&self, claim: Option<TurnRow>, plan: Plan<T>) -> Plan<T> {
+    /// Holds a planned write back if it would overtake a writer that has waited longer.
+    fn in_turn<T>(&self, state: &mut State, claim: Option<TurnRow>, plan: Plan<T>) -> Plan<T> {
+        let has_met_claim = claim.as_ref().is_some_and(|claim| self.gives_way_to(claim, state.claimant));
+        state.must_claim = has_met_claim || state.place.is_some();
         let Plan::Write(mut write, value) = plan else { return plan };
-        let mut state = self.state.lock();
-        state.has_met_claim = claim.as_ref().is_some_and(|claim| self.gives_way_to(claim, state.claimant));
-        if state.has_met_claim || state.place.is_none() && self.turns.has_queue(self.address) {
+        if has_met_claim || state.place.is_none() && self.turns.has_queue(self.address) {
             return Plan::Again;
         }
         if claim.is_some_and(|claim| Some(claim.writer) == state.claimant) {

@@ -1,15 +1,17 @@
 //! A pack's life outside a batch: pending on its way in, and garbage on its way out.
 //!
-//! A pack is listed before it is published and claimed before it is deleted, each by a write that the other side
+//! A pack is listed by the time that it is published, and claimed before it is deleted, each by a write that the other side
 //! expects. So the index settles the race between a commit and the collector, and the clock does not.
 
 mod leases;
+mod recovery;
 mod staging;
 
 use std::{collections::HashMap, time::Duration};
 
 pub use self::{
     leases::{LEASE, Lease, Leases, is_in_force},
+    recovery::{is_known, list_if_unknown},
     staging::{Staged, Staging, check_upload_size},
 };
 use crate::{
@@ -17,8 +19,8 @@ use crate::{
     error::{Error, Result},
     index,
     model::{Address, BatchId, Blob, Clock, CollectionName, Digest, FileName, Location, PackId, StoreId, Time},
-    packs::{Draft, Packs, Spool, Trailer, TrailerFile},
-    schema::{Garbage, UNOWNED_PACKS, UnownedPackRow},
+    packs::{Draft, Packs, Sealed, Spool, Trailer, TrailerFile},
+    schema::{Garbage, LifeNumber, PackRow, UNOWNED_PACKS, UnownedPackRow},
 };
 
 pub struct Blobs {
@@ -63,6 +65,11 @@ impl Published {
         self.offsets.get(&blob.blake3).map(|offset| Location { pack: self.id, offset: *offset })
     }
 
+    /// Returns the row that makes it a life's.
+    pub fn row(&self, life: LifeNumber) -> PackRow {
+        PackRow::new(life, self.offsets.len() as u64, self.bytes)
+    }
+
     pub fn holds_exactly(&self, blobs: &[Blob]) -> bool {
         self.offsets.len() == blobs.len() && blobs.iter().all(|blob| self.offsets.contains_key(&blob.blake3))
     }
@@ -96,9 +103,19 @@ impl Blobs {
         let pack = Published { id, bytes: draft.blob_bytes(), offsets, pending };
 
         let trailer = Trailer { store: self.store, collection, batch, files };
-        let (listed, sealed) = tokio::join!(self.db.write(listing), draft.seal(&trailer));
-        listed?;
-        match async { self.packs.publish(id, sealed?).await }.await {
+        let sealed = draft.seal(&trailer).await?;
+        let log = self.packs.storage.log().filter(|_| matches!(sealed, Sealed::Small(_)));
+        let published = if let Some(log) = log {
+            // The log stands for the listing until that is durable, so the two syncs can go side by side.
+            let hold = log.hold(id);
+            let list = async move { self.db.write(listing).await.map(|()| hold.release()) };
+            let (listed, published) = tokio::join!(list, self.packs.publish(id, sealed));
+            listed.map(|()| published)?
+        } else {
+            self.db.write(listing).await?;
+            self.packs.publish(id, sealed).await
+        };
+        match published {
             Ok(()) => Ok(pack),
             Err(error) => {
                 // The grace outlasts a publication that timed out here but is still under way.

@@ -1,6 +1,9 @@
 //! The files of one upload as they arrive: spooled, hashed and typed, but not yet part of anything.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    io::Cursor,
+};
 
 use bytesize::ByteSize;
 
@@ -40,8 +43,15 @@ pub struct Staged {
     pub blob: Blob,
     pub content_type: &'static str,
     pub media: Option<Media>,
+    pub is_probed: bool,
     /// From an archive's entry.
     pub modified_at: Option<Time>,
+}
+
+impl Staged {
+    fn awaits_probe(&self) -> bool {
+        !self.is_probed && media::has_media(self.content_type)
+    }
 }
 
 pub fn check_upload_size(bytes: u64, max_bytes: u64) -> Result<()> {
@@ -84,19 +94,21 @@ impl Staging {
         let blob = self.draft.end_blob();
         let content_type = media::content_type(&self.start);
         self.start.clear();
-        self.add(name, Staged { blob, content_type, media: None, modified_at }).await
+        let buffered = self.draft.buffered(&blob).filter(|_| media::has_media(content_type));
+        let media = buffered.and_then(|bytes| media::probe(content_type, Cursor::new(bytes)));
+        self.add(name, Staged { blob, content_type, media, is_probed: buffered.is_some(), modified_at }).await
     }
 
-    /// Reads the headers of all pictures and videos, in one trip off the async threads.
+    /// Reads the headers of the pictures and videos that did not fit the buffer, in one trip off the async threads.
     pub async fn probe_media(&mut self) -> Result<()> {
         let mut files = Vec::new();
-        for staged in self.files.values().filter(|staged| media::has_media(staged.content_type)) {
+        for staged in self.files.values().filter(|staged| staged.awaits_probe()) {
             files.push((staged.content_type, self.draft.read(&staged.blob).await?));
         }
         if !files.is_empty() {
             let probed: Vec<_> =
                 blocking(|| files.into_iter().map(|(kind, bytes)| media::probe(kind, bytes)).collect()).await;
-            let files = self.files.values_mut().filter(|staged| media::has_media(staged.content_type));
+            let files = self.files.values_mut().filter(|staged| staged.awaits_probe());
             files.zip(probed).for_each(|(staged, media)| staged.media = media);
         }
         Ok(())

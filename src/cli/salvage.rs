@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
@@ -16,8 +16,9 @@ use super::{
     scan::nested_name,
 };
 use crate::{
+    backend,
     model::{BatchId, Blob, CollectionName, FileName, Location, PackId},
-    packs::{Packs, TrailerFile},
+    packs::{PackLog, Packs, TrailerFile},
 };
 
 const READS_AT_ONCE: usize = 8;
@@ -38,6 +39,13 @@ pub struct Salvage {
 
 impl Salvage {
     pub async fn run(self) -> anyhow::Result<()> {
+        // A running server keeps its own packs whole.
+        if self.packs.is_none()
+            && PackLog::is_left_in(&self.data_dir)
+            && let Ok(_lock) = backend::lock(&self.data_dir)
+        {
+            PackLog::open(&self.data_dir).context("cannot recover the last small packs from their log")?;
+        }
         let packs = &Packs::at(self.packs.as_ref().unwrap_or(&self.data_dir))?;
         let bar = output::progress(None);
         let mut written = 0;

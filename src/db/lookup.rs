@@ -25,7 +25,7 @@ impl Db {
     pub async fn get<L: Lookup>(&self, lookup: L) -> Result<L::Found> {
         let mut keys = Vec::new();
         let shape = lookup.ask(&mut keys);
-        L::answer(shape, &mut self.0.multi_get(keys).await?.into_iter())
+        L::answer(shape, &mut self.read_values(keys).await?.into_iter())
     }
 }
 

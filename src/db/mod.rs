@@ -1,6 +1,7 @@
 //! Typed tables over the index, and the one transaction loop. It knows no table: `schema` declares them.
 
 mod field;
+mod group;
 mod lookup;
 mod page;
 mod record;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub(crate) use self::record::record;
 pub use self::{
     field::{Field, read_field},
+    group::Group,
     lookup::{Lookup, Seen, Watched},
     page::{Page, PageBudget, Paging, cursor},
     record::{Never, Record, Sum, Value},

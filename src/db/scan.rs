@@ -86,7 +86,7 @@ impl<K: Field, V: Value> Scan<K, V> {
         if self.page.len() > 0 || self.rest.is_empty() {
             return Ok(std::mem::take(&mut self.page).collect());
         }
-        let rows = self.db.0.scan(self.rest.clone(), self.direction, self.page_rows).await?;
+        let rows = self.db.read_rows(self.rest.clone(), self.direction, self.page_rows).await?;
         match rows.last().filter(|_| rows.len() == self.page_rows) {
             Some((key, _)) => self.rest = self.rest.clone().past(key, self.direction),
             None => self.rest.end.clear(),

@@ -33,7 +33,7 @@ impl<T> Plan<T> {
 }
 
 #[must_use]
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Attempt {
     /// The write was applied, and its additions came to these sums.
     Applied(Vec<i64>),

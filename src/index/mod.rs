@@ -9,6 +9,7 @@ use std::ops::Bound;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+use itertools::{Either, EitherOrBoth, Itertools};
 
 use crate::throttle::Throttle;
 pub use embedded::{EmbeddedIndex, JournalRepair};
@@ -164,9 +165,27 @@ impl KeyRange {
         self.start >= self.end
     }
 
-    fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
+    pub fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
         (Bound::Included(&self.start), Bound::Excluded(&self.end))
     }
+}
+
+/// Returns what a scan would give after some changes, which come in key order. The scan that gave `stored` must have
+/// asked for one more row for each delete among them.
+pub fn overlay(
+    stored: Vec<Row>,
+    changes: impl DoubleEndedIterator<Item = (Key, Option<Value>)>,
+    direction: Direction,
+    limit: usize,
+) -> Vec<Row> {
+    let is_forward = direction == Direction::Forward;
+    let changes = if is_forward { Either::Left(changes) } else { Either::Right(changes.rev()) };
+    let order = |row: &Row, change: &(Key, _)| if is_forward { row.0.cmp(&change.0) } else { change.0.cmp(&row.0) };
+    let rows = stored.into_iter().merge_join_by(changes, order).filter_map(|pair| match pair {
+        EitherOrBoth::Left(row) => Some(row),
+        EitherOrBoth::Right((key, value)) | EitherOrBoth::Both(_, (key, value)) => Some((key, value?)),
+    });
+    rows.take(limit).collect()
 }
 
 /// Named for what the caller does next.
@@ -197,6 +216,6 @@ impl From<std::io::Error> for Error {
 fn check_key_lengths(ops: &[Op]) {
     for op in ops {
         let (Op::Expect(key, _) | Op::Put(key, _) | Op::Delete(key) | Op::Add(Addition { key, .. })) = op;
-        assert!(key.len() <= MAX_KEY_BYTES, "the limits on names keep every key short");
+        assert!((1..=MAX_KEY_BYTES).contains(&key.len()), "the limits on names keep every key short");
     }
 }

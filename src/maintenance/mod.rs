@@ -1,4 +1,4 @@
-//! The workers: expire, prune, erase, repack, collect and compact.
+//! The workers: expire, prune, erase, repack, merge, collect and compact.
 //!
 //! Each finds its work in rows and ends it with a conditional write, so it can be killed at any point, and several
 //! servers can run it at once. One that fails stops no other, and one bad batch stops no other batch.
@@ -6,8 +6,10 @@
 mod backlog;
 mod collect;
 mod compact;
+mod copier;
 mod erase;
 mod expire;
+mod merge;
 mod prune;
 mod repack;
 mod round;
@@ -19,8 +21,10 @@ pub use self::{
     backlog::oldest_erasure,
     collect::Collect,
     compact::Compact,
+    copier::Copier,
     erase::Erase,
     expire::Expire,
+    merge::Merge,
     prune::Prune,
     repack::Repack,
     round::{Failure, Round, SweepReport, Urgency},

@@ -6,24 +6,18 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use itertools::Itertools;
 
-use super::{LONGEST_STAY, Round, Urgency, Worker};
+use super::{Copier, LONGEST_STAY, Round, Urgency, Worker, copier::in_groups};
 use crate::{
-    batches::{Damage, Heads, Move, Relocator},
-    blobs::{Blobs, Destination},
+    batches::Heads,
+    blobs::Blobs,
     db::Db,
     error::{Error, Result},
-    memory::Memory,
-    model::{Address, Blob, Clock, FileEntry, Location, PackId, Time},
-    packs::{self, Draft, IfUnreadable, Packs},
+    model::{Address, Clock, PackId, Time},
+    packs::{IfUnreadable, Packs},
     schema::{self, Life, PACKS, Pace, PackRow, TO_REPACK},
 };
 
-/// Packs are copied together into one, up to about this size and this many.
-const GROUP_BYTES: u64 = 1 << 30;
-const GROUP_PACKS: usize = 1000;
 const BATCHES_AT_ONCE: usize = 4;
-/// What a file row takes in memory while its blob is moved.
-const BYTES_PER_ROW: u64 = 1024;
 /// This much of the day is left for the copy itself.
 const TIME_TO_COPY: Duration = Duration::from_hours(3);
 const LONGEST_WAIT: Duration = LONGEST_STAY.saturating_sub(TIME_TO_COPY);
@@ -31,20 +25,11 @@ const LONGEST_WAIT: Duration = LONGEST_STAY.saturating_sub(TIME_TO_COPY);
 pub struct Repack {
     pub db: Db,
     pub clock: Clock,
-    pub memory: Memory,
     pub heads: Arc<Heads>,
     pub blobs: Arc<Blobs>,
-    pub relocator: Arc<Relocator>,
-    pub damage: Arc<Damage>,
+    pub copier: Arc<Copier>,
     /// How long pruned bytes may wait for others of their pack to die.
     pub gather_for: Duration,
-}
-
-/// A pack to copy, and the time of the oldest erasure in it.
-#[derive(Clone, Copy)]
-struct Due {
-    pack: PackId,
-    since: Time,
 }
 
 #[async_trait]
@@ -89,139 +74,56 @@ impl Repack {
         })
     }
 
-    /// A pack that fails stops no other.
     async fn repack(&self, round: &Round, address: &Address) -> Result<()> {
-        let mut outcome = Ok(());
-        let mut groups = self.plan(round, address).await?;
-        while let Some(group) = groups.pop() {
-            match self.copy(round, address, &group).await {
-                Err(Error::Packs(_)) if group.len() > 1 => {
-                    let (left, right) = group.split_at(group.len() / 2);
-                    groups.extend([left.to_vec(), right.to_vec()]);
-                }
-                copied => outcome = outcome.and(copied),
-            }
-        }
-        outcome
-    }
-
-    /// Returns the groups of packs that each become one.
-    async fn plan(&self, round: &Round, address: &Address) -> Result<Vec<Vec<Due>>> {
-        let Some(life) = self.heads.get(address).await?.life else { return Ok(Vec::new()) };
+        let Some(life) = &self.heads.get(address).await?.life else { return Ok(()) };
         let is_due = self.due_test(round)?;
-        let mut groups = Vec::new();
-        let mut group = Vec::new();
-        let mut group_bytes = 0;
+        let mut due = Vec::new();
+        let mut erased_at = HashMap::new();
         for (pack, row) in self.db.scan(PACKS.of(address).all()).all().await? {
             let Some(repack) = row.repack.filter(|repack| row.life == life.number && is_due(*repack)) else { continue };
-            let Some(since) = self.look_for(address, &life, pack, repack).await? else { continue };
-            group.push(Due { pack, since });
-            group_bytes += row.live_bytes;
-            if group_bytes >= GROUP_BYTES || group.len() == GROUP_PACKS {
-                groups.push(std::mem::take(&mut group));
-                group_bytes = 0;
-            }
+            let since =
+                if repack.pace == Pace::WhenFound { self.look_for(address, pack).await? } else { Some(repack.since) };
+            erased_at.extend(since.map(|since| (pack, since)));
+            due.extend(since.map(|_| (pack, row)));
         }
-        groups.extend((!group.is_empty()).then_some(group));
-        Ok(groups)
-    }
-
-    /// Returns since when the pack has had erased bytes on the disk, or `None` while it is missing. The rows of a
-    /// missing pack stay as they are, in case it is put back.
-    async fn look_for(
-        &self,
-        address: &Address,
-        life: &Life,
-        pack: PackId,
-        repack: schema::Repack,
-    ) -> Result<Option<Time>> {
-        let is_missing = matches!(self.blobs.packs.storage.size(&Packs::path(pack)).await, Ok(None));
-        let found = match (repack.pace, is_missing) {
-            (Pace::WhenFound, true) => return Ok(None),
-            (Pace::WhenFound, false) => schema::Repack { since: self.clock.now(), pace: Pace::Prompt },
-            (_, false) => return Ok(Some(repack.since)),
-            (_, true) => {
-                let entries = self.relocator.entries_in(address, life, 0, &[pack].into()).await?;
-                let cause = packs::Error::Unreadable(format!("the pack {pack} is missing"));
-                self.mark(address, &entries, entries.first().and_then(|entry| entry.file.location), &cause).await?;
-                schema::Repack { pace: Pace::WhenFound, ..repack }
+        let erased_at = &erased_at;
+        in_groups(due, |group| async move {
+            let if_unreadable = self.if_unreadable(round, group.iter().map(|pack| erased_at[pack]));
+            match (self.copier.copy(address, &group, if_unreadable, &round.throttle).await, group.as_slice()) {
+                (Err(Error::Packs(_)), &[pack]) if self.is_missing(pack).await => {
+                    self.wait_for(address, life, pack).await
+                }
+                (copied, _) => copied.map(|packs| round.count(|report| report.repacked_packs += packs)),
             }
-        };
-        self.heads.update_pack(address, pack, |row| PackRow { repack: Some(found), ..row }).await?;
-        Ok((!is_missing).then_some(found.since))
-    }
-
-    async fn mark(
-        &self,
-        address: &Address,
-        entries: &[FileEntry],
-        at: Option<Location>,
-        cause: &packs::Error,
-    ) -> Result<()> {
-        match entries.iter().find(|entry| entry.file.location == at).zip(at) {
-            Some((entry, location)) => self.damage.mark(address, &entry.name, location.pack, cause).await.map(drop),
-            None => Ok(()),
-        }
+        })
+        .await
     }
 
     /// Bytes that cannot be read may come back, so they are given up only when erasure can wait no longer.
-    fn if_unreadable(&self, round: &Round, group: &[Due]) -> IfUnreadable {
+    fn if_unreadable(&self, round: &Round, mut erased_at: impl Iterator<Item = Time>) -> IfUnreadable {
         let now = self.clock.now();
-        let can_wait =
-            round.urgency != Urgency::Now && group.iter().any(|due| !due.since.has_lasted(LONGEST_WAIT, now));
+        let can_wait = round.urgency != Urgency::Now && erased_at.any(|since| !since.has_lasted(LONGEST_WAIT, now));
         if can_wait { IfUnreadable::Fail } else { IfUnreadable::WriteZeros }
     }
 
-    /// Every blob is read back from the new pack, against its BLAKE3, before any row moves.
-    async fn copy(&self, round: &Round, address: &Address, group: &[Due]) -> Result<()> {
-        let old_packs = &group.iter().map(|due| due.pack).collect();
-        let head = self.heads.get(address).await?;
-        let Some(life) = &head.life else { return Ok(()) };
-        let mut entries = self.relocator.entries_in(address, life, 0, old_packs).await?;
-        let _memory = self.memory.charge_background(entries.len() as u64 * BYTES_PER_ROW);
-        entries.sort_by(|left, right| left.name.cmp(&right.name));
-        let stored = entries.iter().filter_map(|entry| Some((entry.file.location?, entry.file.blob)));
-        let blobs: Vec<(Location, Blob)> = stored.unique_by(|(location, _)| *location).collect();
-        // Where nothing is left to copy, the erase worker has that in its backlog, and retires the packs.
-        if blobs.is_empty() {
-            return Ok(());
-        }
-
-        let mut draft = Draft::new(self.blobs.spool.clone());
-        let offsets =
-            self.blobs.packs.copy(&blobs, &mut draft, self.if_unreadable(round, group), &round.throttle).await;
-        if let Err(cause @ packs::Error::Damaged { location, .. }) = &offsets {
-            self.mark(address, &entries, Some(*location), cause).await?;
-        }
-        let offsets = blobs.iter().map(|(location, _)| *location).zip(offsets?).collect();
-        let mut copy = Move { address, life, old_packs, entries: &entries, offsets, is_damaged: false, event: None };
-        let files = self.relocator.trailer(&copy).await?;
-        let pack = self.blobs.publish(Destination::batch(address, head.erasures), &mut draft, files).await?;
-        match self.check(&copy, &blobs, pack.id).await {
-            Ok(is_damaged) => copy.is_damaged = is_damaged,
-            Err(error) => return self.blobs.settle(Some(pack), Err(error)).await,
-        }
-        if self.relocator.switch(&copy, pack).await? {
-            round.count(|report| report.repacked_packs += old_packs.len() as u64);
-        }
-        Ok(())
+    async fn is_missing(&self, pack: PackId) -> bool {
+        matches!(self.blobs.packs.storage.size(&Packs::path(pack)).await, Ok(None))
     }
 
-    /// Tells whether the copy has damaged blobs. It may, where the originals are damaged too: erasure cannot wait for
-    /// a neighbour to be healed.
-    async fn check(&self, copy: &Move<'_>, blobs: &[(Location, Blob)], pack: PackId) -> Result<bool> {
-        let originals: HashMap<Location, (Location, Blob)> =
-            blobs.iter().map(|original| (Location { pack, offset: copy.offsets[&original.0] }, *original)).collect();
-        let bad_copies = self.damage.check(originals.iter().map(|(new, (_, blob))| (*new, *blob)).collect()).await?;
-        let bad_originals = self.damage.check(bad_copies.iter().map(|(new, _)| originals[new]).collect()).await?;
-        if bad_originals.len() < bad_copies.len() {
-            return Err(
-                packs::Error::Unavailable("a new pack did not read back as written; check the disk".into()).into()
-            );
+    /// A missing pack has nothing on the disk to erase. Its rows stay as they are, in case it is put back.
+    async fn wait_for(&self, address: &Address, life: &Life, pack: PackId) -> Result<()> {
+        self.copier.mark_missing(address, life, pack).await?;
+        let waiting = |repack| schema::Repack { pace: Pace::WhenFound, ..repack };
+        self.heads.update_pack(address, pack, |row| PackRow { repack: row.repack.map(waiting), ..row }).await
+    }
+
+    /// Returns the present time if a pack has been put back, since its erased bytes are on the disk again from now.
+    async fn look_for(&self, address: &Address, pack: PackId) -> Result<Option<Time>> {
+        if self.is_missing(pack).await {
+            return Ok(None);
         }
-        for (location, cause) in bad_originals.iter().unique_by(|(location, _)| location.pack).collect_vec() {
-            self.mark(copy.address, copy.entries, Some(*location), cause).await?;
-        }
-        Ok(!bad_copies.is_empty())
+        let since = self.clock.now();
+        let repack = Some(schema::Repack { since, pace: Pace::Prompt });
+        self.heads.update_pack(address, pack, |row| PackRow { repack, ..row }).await.map(|()| Some(since))
     }
 }

@@ -50,6 +50,8 @@ pub struct SweepReport {
     pub tidied_batches: u64,
     /// Packs that were copied without their erased blobs.
     pub repacked_packs: u64,
+    /// Small packs that were copied into one with others of their batch.
+    pub merged_packs: u64,
     pub deleted_packs: u64,
     pub freed_bytes: u64,
     /// Packs that wait out the grace period, or for a snapshot.

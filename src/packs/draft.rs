@@ -1,11 +1,13 @@
 //! A pack being written. Blobs are hashed as they arrive, while the buffer before them goes to the disk.
 
-use std::{collections::HashMap, mem, os::unix::fs::FileExt, sync::Arc};
+use std::{collections::HashMap, mem, sync::Arc};
 
+use bytes::Bytes;
 use tokio::task::JoinHandle;
 
 use super::{
-    FileSlice, Result, Spool, SpoolFile, Trailer,
+    FileSlice, Result, Sealed, Spool, SpoolFile, Trailer,
+    buffer::{PAGE_BYTES, WriteBuffer},
     format::{CHUNK_BYTES, mask, stored_bytes},
 };
 use crate::{
@@ -15,23 +17,23 @@ use crate::{
 
 /// A draft has two buffers: one is filled while the other goes to the disk.
 pub const BUFFER_BYTES: usize = 1 << 20;
+/// A pack of up to this size gets no file in the spool.
+pub(super) const SMALL_PACK_BYTES: usize = 512 << 10;
 
 pub struct Draft {
     spool: Spool,
     /// Made by the first flush.
     file: Option<Arc<SpoolFile>>,
     flushing: Option<JoinHandle<Result<Flushed>>>,
-    buffer: Vec<u8>,
+    buffer: WriteBuffer,
     buffer_limit: usize,
-    /// Where the buffer goes in the file.
-    buffer_offset: u64,
     open_blob: OpenBlob,
     offsets: HashMap<Digest, u64>,
     blob_bytes: u64,
 }
 
 /// The file, and the buffer to use again.
-type Flushed = (Arc<SpoolFile>, Vec<u8>);
+type Flushed = (Arc<SpoolFile>, WriteBuffer);
 
 #[derive(Default)]
 struct OpenBlob {
@@ -67,9 +69,8 @@ impl Draft {
             spool,
             file: None,
             flushing: None,
-            buffer: Vec::new(),
-            buffer_limit,
-            buffer_offset: 0,
+            buffer: WriteBuffer::default(),
+            buffer_limit: buffer_limit.next_multiple_of(PAGE_BYTES),
             open_blob: OpenBlob::default(),
             offsets: HashMap::new(),
             blob_bytes: 0,
@@ -88,12 +89,14 @@ impl Draft {
         self.length()
     }
 
-    pub(super) async fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        for piece in bytes.chunks(self.buffer_limit) {
-            if self.buffer.len() + piece.len() > self.buffer_limit {
+    pub(super) async fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            if self.buffer.room(self.buffer_limit) == 0 {
                 self.start_flush().await?;
             }
-            self.buffer.extend_from_slice(piece);
+            let piece;
+            (piece, bytes) = bytes.split_at(bytes.len().min(self.buffer.room(self.buffer_limit)));
+            self.buffer.tail(self.buffer_limit).extend_from_slice(piece);
         }
         Ok(())
     }
@@ -104,13 +107,14 @@ impl Draft {
         let blob = Blob { size, blake3: blake3.finalize().into(), crc32: crc32.finalize() };
         let offset = self.length() - size;
         if size == 0 || self.offsets.contains_key(&blob.blake3) {
-            self.buffer.truncate(offset.saturating_sub(self.buffer_offset) as usize);
-            self.buffer_offset = self.buffer_offset.min(offset);
+            self.buffer.rewind_to(offset);
             return blob;
         }
         if size > CHUNK_BYTES {
             chunk_crcs.resize(size.div_ceil(CHUNK_BYTES) as usize, blob.crc32);
-            self.buffer.extend(chunk_crcs.into_iter().flat_map(|crc32| mask(&blob, crc32).to_le_bytes()));
+            self.buffer
+                .tail(self.buffer_limit)
+                .extend(chunk_crcs.into_iter().flat_map(|crc32| mask(&blob, crc32).to_le_bytes()));
         }
         self.offsets.insert(blob.blake3, offset);
         self.blob_bytes += size;
@@ -134,6 +138,12 @@ impl Draft {
         1 + blobs.windows(2).filter(|pair| !follows(pair)).count()
     }
 
+    /// A finished blob, if all of it is still in memory.
+    pub fn buffered(&self, blob: &Blob) -> Option<&[u8]> {
+        let start = self.offset(blob)?.checked_sub(self.buffer.offset)? as usize;
+        self.buffer.content().get(start..start + blob.size as usize)
+    }
+
     /// A finished blob, for blocking reads.
     pub async fn read(&mut self, blob: &Blob) -> Result<FileSlice> {
         let offset = self.offset(blob).unwrap_or(0);
@@ -148,14 +158,15 @@ impl Draft {
         for blob in blobs {
             let offset = self.offset(blob).expect("the caller selects from this draft");
             slices.push(FileSlice::new(source.clone(), offset..offset + stored_bytes(blob)));
-            selection.offsets.insert(blob.blake3, selection.buffer_offset);
-            selection.buffer_offset += stored_bytes(blob);
+            selection.offsets.insert(blob.blake3, selection.buffer.offset);
+            selection.buffer.offset += stored_bytes(blob);
             selection.blob_bytes += blob.size;
         }
         let spool = self.spool.clone();
-        let length = selection.buffer_offset;
+        let length = selection.buffer.offset;
         let copy = move || {
             spool.check_room(length)?;
+            slices.iter().for_each(FileSlice::prefetch);
             let mut output = std::io::BufWriter::with_capacity(BUFFER_BYTES, spool.create()?);
             for mut slice in slices {
                 std::io::copy(&mut slice, &mut output)?;
@@ -166,27 +177,30 @@ impl Draft {
         Ok(selection)
     }
 
-    /// Ends the pack with its trailer, and syncs it.
-    pub async fn seal(&mut self, trailer: &Trailer) -> Result<Arc<SpoolFile>> {
-        trailer.append_to(&mut self.buffer);
+    /// Ends the pack with its trailer.
+    pub async fn seal(&mut self, trailer: &Trailer) -> Result<Sealed> {
+        trailer.append_to(self.buffer.tail(self.buffer_limit));
         let length = self.length();
+        if self.buffer.offset == 0 && length <= SMALL_PACK_BYTES as u64 {
+            self.spool.check_room(length)?;
+            return Ok(Sealed::Small(Bytes::copy_from_slice(self.buffer.content())));
+        }
         let write = self.take_buffer().await?;
         let seal = move || {
             let (file, _) = write()?;
             // A repeat that was taken back may have reached further.
             file.as_file().set_len(length)?;
-            file.as_file().sync_data()?;
             Result::Ok(file)
         };
-        Ok(self.file.insert(blocking(seal).await?).clone())
+        Ok(Sealed::File(self.file.insert(blocking(seal).await?).clone()))
     }
 
     fn length(&self) -> u64 {
-        self.buffer_offset + self.buffer.len() as u64
+        self.buffer.end()
     }
 
     async fn flush(&mut self) -> Result<Arc<SpoolFile>> {
-        if !self.buffer.is_empty() || self.file.is_none() {
+        if !self.buffer.content().is_empty() || self.file.is_none() {
             self.start_flush().await?;
         }
         self.finish_flush().await?;
@@ -199,8 +213,8 @@ impl Draft {
     }
 
     /// Returns the buffer that is free again.
-    async fn finish_flush(&mut self) -> Result<Vec<u8>> {
-        let Some(flushing) = self.flushing.take() else { return Ok(Vec::new()) };
+    async fn finish_flush(&mut self) -> Result<WriteBuffer> {
+        let Some(flushing) = self.flushing.take() else { return Ok(WriteBuffer::default()) };
         let (file, buffer) = joined(flushing).await?;
         self.file = Some(file);
         Ok(buffer)
@@ -208,17 +222,15 @@ impl Draft {
 
     /// Swaps the buffer for an empty one, and returns the blocking call that writes it.
     async fn take_buffer(&mut self) -> Result<impl FnOnce() -> Result<Flushed> + use<>> {
-        let spare = self.finish_flush().await?;
+        let mut spare = self.finish_flush().await?;
         let spool = self.spool.clone();
         let file = self.file.clone();
-        let offset = self.buffer_offset;
-        self.buffer_offset = self.length();
+        spare.offset = self.length();
         let mut buffer = mem::replace(&mut self.buffer, spare);
         Ok(move || {
-            spool.check_room(buffer.len() as u64)?;
+            spool.check_room(buffer.content().len() as u64)?;
             let file = file.map_or_else(|| spool.create().map(Arc::new), Ok)?;
-            file.as_file().write_all_at(&buffer, offset)?;
-            buffer.clear();
+            buffer.write_to(&file, spool.caching)?;
             Ok((file, buffer))
         })
     }

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Packs, Result, Spool};
+use super::{Error, Packs, Result, Sealed};
 use crate::model::{BatchId, Blob, CollectionName, Digest, FORMAT_VERSION, FileName, PackId, StoreId, Time};
 
 /// A larger blob is followed by a table with one checksum per chunk, so a seek checks only what it reads.
@@ -89,8 +89,8 @@ impl Packs {
         stamp.map_err(|error| Error::Unreadable(format!("{} is damaged: {error}", self.storage.location(STAMP_PATH))))
     }
 
-    pub async fn write_stamp(&self, store: StoreId, spool: &Spool) -> Result<()> {
+    pub async fn write_stamp(&self, store: StoreId) -> Result<()> {
         let json = serde_json::to_vec(&Stamp { format: FORMAT_VERSION, store }).expect("a stamp is plain data");
-        self.storage.publish(STAMP_PATH, spool.small_file(json).await?).await
+        self.storage.publish(STAMP_PATH, Sealed::Small(json.into())).await
     }
 }

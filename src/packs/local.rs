@@ -7,7 +7,6 @@ use std::{
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use async_trait::async_trait;
@@ -15,7 +14,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use parking_lot::Mutex;
 
-use super::{Error, ReadShape, Result, SpoolFile, Storage};
+use super::{Error, PackLog, Packs, ReadShape, Result, Sealed, SpoolFile, Storage};
 use crate::{
     disk::{self, blocking},
     throttle::Throttle,
@@ -25,26 +24,43 @@ const SHAPE: ReadShape = ReadShape { span_bytes: 512 << 10, gap_bytes: 32 << 10,
 
 pub struct LocalStorage {
     root: PathBuf,
-    /// Held while a folder is made, so that nobody relies on one that is visible but not yet durable.
-    folders: Arc<Mutex<()>>,
+    log: Option<PackLog>,
 }
 
 impl LocalStorage {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), folders: Arc::default() }
+        Self { root: root.into(), log: None }
+    }
+
+    pub(super) fn with_log(root: &Path) -> io::Result<Self> {
+        Ok(Self { log: Some(PackLog::open(root)?), ..Self::new(root) })
+    }
+
+    /// The log must not bring back a pack that is deleted, nor a link be made to a file that is not synced.
+    async fn settle(&self, mut paths: impl Iterator<Item = &str> + Send) -> Result<()> {
+        let is_unsettled = |log: &&PackLog| paths.any(|path| Packs::id_at(path).is_some_and(|pack| log.has(pack)));
+        match self.log.iter().find(is_unsettled) {
+            Some(log) => log.settle().await,
+            None => Ok(()),
+        }
     }
 }
 
 #[async_trait]
 impl Storage for LocalStorage {
-    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()> {
+    async fn publish(&self, path: &str, content: Sealed) -> Result<()> {
+        if let (Sealed::Small(bytes), Some(log), Some(pack)) = (&content, &self.log, Packs::id_at(path)) {
+            return log.publish(pack, bytes.clone()).await;
+        }
         let path = self.root.join(path);
-        let folders = self.folders.clone();
         let add = move || {
             let folder = disk::parent(&path);
-            let making = folders.lock();
             disk::create_directory(folder)?;
-            drop(making);
+            let file = match content {
+                Sealed::File(file) => file,
+                Sealed::Small(bytes) => return disk::write_atomically(&path, &bytes),
+            };
+            file.as_file().sync_data()?;
             // An operator can mount another disk on a part of the data directory.
             fs::rename(file.path(), &path).or_else(|error| match error.kind() {
                 io::ErrorKind::CrossesDevices => copy_file(file.path(), &path, drop),
@@ -53,6 +69,10 @@ impl Storage for LocalStorage {
             disk::sync_directory(folder)
         };
         Ok(blocking(add).await?)
+    }
+
+    fn log(&self) -> Option<&PackLog> {
+        self.log.as_ref()
     }
 
     async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
@@ -76,19 +96,17 @@ impl Storage for LocalStorage {
     }
 
     async fn delete(&self, path: &str) -> Result<()> {
+        self.settle([path].into_iter()).await?;
         let path = self.root.join(path);
-        let delete = move || {
-            disk::if_present(fs::remove_file(&path))?;
-            disk::if_present(disk::sync_directory(disk::parent(&path))).map(drop)
-        };
-        Ok(blocking(delete).await?)
+        Ok(blocking(move || disk::remove_durably(&path)).await?)
     }
 
     /// Hard links cost neither time nor space, so only real copies are throttled.
     async fn copy(&self, pairs: Vec<(String, String)>, throttle: &Throttle) -> Result<Vec<String>> {
+        let sources: Vec<&str> = pairs.iter().map(|(from, _)| from.as_str()).collect();
+        self.settle(sources.into_iter()).await?;
         let root = self.root.clone();
         let throttle = throttle.clone();
-        let making = self.folders.clone();
         let runtime = tokio::runtime::Handle::current();
         blocking(move || {
             let mut folders = BTreeSet::new();
@@ -97,7 +115,6 @@ impl Storage for LocalStorage {
                 let source = root.join(&from);
                 let target = root.join(to);
                 if folders.insert(disk::parent(&target).to_owned()) {
-                    let _making = making.lock();
                     disk::create_directory(disk::parent(&target))?;
                 }
                 let copied = fs::hard_link(&source, &target)

@@ -1,11 +1,13 @@
 //! Packs: immutable files of blobs, each written by one upload and owned by one batch.
 
+mod buffer;
 mod check;
 mod content;
 mod copy;
 mod draft;
 mod format;
 mod local;
+mod log;
 mod reader;
 mod s3;
 mod spool;
@@ -15,14 +17,16 @@ use std::{io, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
 
+pub use buffer::Caching;
 pub use content::{Content, ContentBuilder};
 pub use copy::IfUnreadable;
 pub use draft::{BUFFER_BYTES, Draft};
 pub use format::{Stamp, Trailer, TrailerFile};
 pub use local::LocalStorage;
+pub use log::PackLog;
 pub use s3::S3Storage;
 pub use spool::{FileSlice, Spool, SpoolFile};
-pub use storage::{ReadShape, Storage};
+pub use storage::{ReadShape, Sealed, Storage};
 
 use crate::model::{Location, PackId};
 
@@ -42,6 +46,12 @@ impl Packs {
         Ok(Self { storage })
     }
 
+    /// The packs of a data directory that this process has locked, and is going to write to.
+    pub async fn for_writing(directory: &std::path::Path) -> Result<Self> {
+        let root = std::path::absolute(directory)?;
+        Ok(Self { storage: Arc::new(crate::disk::blocking(move || LocalStorage::with_log(&root)).await?) })
+    }
+
     /// 256 folders keep each one small.
     pub fn path(pack: PackId) -> String {
         format!("packs/{:02x}/{pack}.pack", pack.0[0])
@@ -51,7 +61,7 @@ impl Packs {
         path.rsplit('/').next()?.strip_suffix(".pack")?.parse().ok()
     }
 
-    pub async fn publish(&self, pack: PackId, sealed: Arc<SpoolFile>) -> Result<()> {
+    pub async fn publish(&self, pack: PackId, sealed: Sealed) -> Result<()> {
         self.storage.publish(&Self::path(pack), sealed).await
     }
 

@@ -1,6 +1,6 @@
 //! Storage in an S3 bucket.
 
-use std::{ops::Range, os::unix::fs::FileExt, sync::Arc, time::Duration};
+use std::{ops::Range, os::unix::fs::FileExt, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use object_store::{
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Error, ReadShape, Result, SpoolFile, Storage};
+use super::{Error, PackLog, ReadShape, Result, Sealed, Storage};
 use crate::{disk::blocking, model::causes, throttle::Throttle};
 
 const SHAPE: ReadShape = ReadShape { span_bytes: 4 << 20, gap_bytes: 1 << 20, spans_ahead: 2 };
@@ -128,13 +128,25 @@ async fn in_time<T>(bytes: u64, call: impl Future<Output = Result<T>>) -> Result
 
 #[async_trait]
 impl Storage for S3Storage {
-    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()> {
+    async fn publish(&self, path: &str, content: Sealed) -> Result<()> {
+        let file = match content {
+            Sealed::File(file) => file,
+            Sealed::Small(bytes) => {
+                let read =
+                    |range: Range<u64>| std::future::ready(Ok(bytes.slice(range.start as usize..range.end as usize)));
+                return self.upload(path, bytes.len() as u64, read).await;
+            }
+        };
         let read = |range: Range<u64>| {
             let file = file.clone();
             let mut buffer = vec![0; (range.end - range.start) as usize];
             blocking(move || Ok(file.as_file().read_exact_at(&mut buffer, range.start).map(|()| buffer.into())?))
         };
         self.upload(path, file.as_file().metadata()?.len(), read).await
+    }
+
+    fn log(&self) -> Option<&PackLog> {
+        None
     }
 
     async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes> {

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read, Seek, SeekFrom},
     ops::Range,
     os::unix::fs::FileExt,
     path::Path,
@@ -12,8 +12,8 @@ use std::{
     },
 };
 
-use super::{Error, Result};
-use crate::disk::{self, blocking};
+use super::{Caching, Error, Result};
+use crate::disk;
 
 const SMALL_UPLOAD_BYTES: u64 = 1 << 20;
 /// That a larger upload is refused says little about the disk.
@@ -29,6 +29,8 @@ pub struct Spool {
     reserve_bytes: Arc<dyn Fn() -> u64 + Send + Sync>,
     /// The largest write that has been refused since there was last room for it.
     refused_bytes: Arc<AtomicU64>,
+    /// A file that is sent on to a bucket is read again.
+    pub caching: Caching,
 }
 
 impl Spool {
@@ -36,23 +38,16 @@ impl Spool {
     pub fn open(directory: &Path, reserve_bytes: impl Fn() -> u64 + Send + Sync + 'static) -> io::Result<Self> {
         disk::create_directory(directory)?;
         fs::read_dir(directory)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
-        Ok(Self { directory: directory.into(), reserve_bytes: Arc::new(reserve_bytes), refused_bytes: Arc::default() })
+        Ok(Self {
+            directory: directory.into(),
+            reserve_bytes: Arc::new(reserve_bytes),
+            refused_bytes: Arc::default(),
+            caching: Caching::Keep,
+        })
     }
 
     pub fn create(&self) -> Result<SpoolFile> {
         Ok(SpoolFile::new_in(&self.directory)?)
-    }
-
-    /// A synced file with this content, ready to be published.
-    pub async fn small_file(&self, content: Vec<u8>) -> Result<Arc<SpoolFile>> {
-        let spool = self.clone();
-        blocking(move || {
-            let mut file = spool.create()?;
-            file.write_all(&content)?;
-            file.as_file().sync_all()?;
-            Ok(Arc::new(file))
-        })
-        .await
     }
 
     pub fn free_bytes(&self) -> io::Result<u64> {
@@ -101,6 +96,17 @@ pub struct FileSlice {
 impl FileSlice {
     pub fn new(file: Arc<SpoolFile>, range: Range<u64>) -> Self {
         Self { file, range, position: 0 }
+    }
+
+    /// Has the kernel read it in ahead of many small reads.
+    pub fn prefetch(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(
+            self.file.as_file(),
+            self.range.start,
+            self.size().try_into().ok(),
+            rustix::fs::Advice::WillNeed,
+        );
     }
 
     pub fn size(&self) -> u64 {

@@ -6,14 +6,23 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
-use super::{Result, SpoolFile};
+use super::{PackLog, Result, SpoolFile};
 use crate::throttle::Throttle;
 
-/// A file appears whole or not at all, and is durable once the call that made it returns.
+/// The whole of a file that is to be published.
+pub enum Sealed {
+    /// It can still be read afterwards.
+    File(Arc<SpoolFile>),
+    Small(Bytes),
+}
+
+/// A file is whole and durable once the call that made it returns. Until then only a small pack can be seen in part.
 #[async_trait]
 pub trait Storage: Send + Sync {
-    /// Stores a spool file that has been synced. The file can still be read afterwards.
-    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> Result<()>;
+    async fn publish(&self, path: &str, content: Sealed) -> Result<()>;
+
+    /// The log that small packs go through, if there is one.
+    fn log(&self) -> Option<&PackLog>;
 
     /// Exactly these bytes. A file that is missing or too short is `Unreadable`.
     async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes>;

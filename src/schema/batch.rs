@@ -20,6 +20,8 @@ pub const ROW_BYTES: u64 = 128;
 const FREE_METADATA_BYTES: u64 = 4 << 10;
 /// Attributes up to this size are copied into the head, which saves most reads a call.
 const COPIED_ATTRIBUTE_BYTES: usize = 512;
+const SMALL_PACK_BYTES: u64 = 1 << 20;
+const SMALL_PACK_BLOBS: u64 = 1000;
 
 /// The row that every change to a batch expects and rewrites. It stays after a delete, so no number is used twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,6 +61,8 @@ pub struct Life {
     /// What its file, version and attribute rows cost, in all versions.
     pub metadata_bytes: u64,
     pub damaged_packs: u64,
+    /// How many of its packs are [worth merging](PackRow::is_small).
+    pub small_packs: u64,
     pub to_erase: Option<Backlog>,
 }
 
@@ -81,12 +85,25 @@ impl Life {
             blob_bytes: 0,
             metadata_bytes: 0,
             damaged_packs: 0,
+            small_packs: 0,
             to_erase: None,
         }
     }
 
     pub fn retention(&self) -> Retention {
         self.retention.into()
+    }
+
+    pub fn add_pack(&mut self, row: &PackRow) {
+        self.blob_bytes += row.live_bytes;
+        self.damaged_packs += u64::from(row.is_damaged);
+        self.small_packs += u64::from(row.is_small());
+    }
+
+    pub fn remove_pack(&mut self, row: &PackRow) {
+        self.blob_bytes = self.blob_bytes.saturating_sub(row.live_bytes);
+        self.damaged_packs = self.damaged_packs.saturating_sub(row.is_damaged.into());
+        self.small_packs = self.small_packs.saturating_sub(row.is_small().into());
     }
 
     /// Points it at the attribute row that `version` writes.
@@ -235,6 +252,8 @@ impl From<FileRow> for File {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PackRow {
     pub life: LifeNumber,
+    /// How many blobs it was written with.
+    pub blobs: u64,
     /// The size of its blobs.
     pub bytes: u64,
     /// The size of those that rows pointed at when it was last counted.
@@ -264,8 +283,13 @@ pub enum Pace {
 record!(Pace, version 1);
 
 impl PackRow {
-    pub fn new(life: LifeNumber, bytes: u64) -> Self {
-        Self { life, bytes, live_bytes: bytes, is_damaged: false, repack: None }
+    pub fn new(life: LifeNumber, blobs: u64, bytes: u64) -> Self {
+        Self { life, blobs, bytes, live_bytes: bytes, is_damaged: false, repack: None }
+    }
+
+    /// Tells whether reading it costs little more than asking for it.
+    pub fn is_small(&self) -> bool {
+        self.bytes < SMALL_PACK_BYTES && self.blobs < SMALL_PACK_BLOBS && !self.is_damaged
     }
 
     /// Notes that something in the pack has been erased.

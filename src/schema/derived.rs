@@ -2,12 +2,15 @@
 
 use super::{
     BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_TIME, DAMAGED_BATCHES, Facet, HeadRow,
-    ListingRow, PACKS, PackRow, TO_ERASE, TO_REPACK,
+    ListingRow, PACKS, PackRow, TO_ERASE, TO_MERGE, TO_REPACK,
 };
 use crate::{
     db::RowSet,
     model::{Address, Attributes, PackId},
 };
+
+/// A download reads this many small packs side by side, so they are left as they are.
+const FEW_PACKS: u64 = 4;
 
 /// Which of the listings to include.
 #[derive(Clone, Copy)]
@@ -44,6 +47,9 @@ pub fn derived_rows(address: &Address, head: &HeadRow, listings: Listings) -> Ro
     }
     if life.damaged_packs > 0 {
         rows.insert(DAMAGED_BATCHES.rows().at(address), &());
+    }
+    if life.small_packs > FEW_PACKS {
+        rows.insert(TO_MERGE.rows().at(address), &());
     }
     if let Some(backlog) = life.to_erase {
         rows.insert(TO_ERASE.rows().at(&(backlog.since, (address.clone(), life.number))), &());

@@ -22,7 +22,7 @@ enum Found {
 pub async fn identify(db: &Db, packs: &Packs, spool: &Spool, clock: &Clock) -> Result<StoreId> {
     // The index gets the id first, so servers that start together agree on it.
     db.transact(|| begin_if_empty(db, packs)).await?;
-    let (store, found) = db.transact(|| check(db, packs, spool)).await?;
+    let (store, found) = db.transact(|| check(db, packs)).await?;
     if let Found::Outdated = found {
         upgrade(db, packs, spool, clock, store).await?;
     }
@@ -47,7 +47,7 @@ async fn begin_if_empty(db: &Db, packs: &Packs) -> Result<Plan<()>> {
     Ok(Plan::Write(write, ()))
 }
 
-async fn check(db: &Db, packs: &Packs, spool: &Spool) -> Result<Plan<(StoreId, Found)>> {
+async fn check(db: &Db, packs: &Packs) -> Result<Plan<(StoreId, Found)>> {
     let (seen, upgrading) = db.get((STORE.rows().only().watched(), UPGRADE.rows().only())).await?;
     let row = seen.value.clone().ok_or_else(|| Error::damaged_index("the store's row is lost"))?;
     let stamp = packs.stamp().await?;
@@ -58,7 +58,7 @@ async fn check(db: &Db, packs: &Packs, spool: &Spool) -> Result<Plan<(StoreId, F
     if row.stage == Stage::Ready {
         return Ok(Plan::Done((store, found)));
     }
-    packs.write_stamp(store, spool).await?;
+    packs.write_stamp(store).await?;
     let mut write = Write::default();
     write.replace(&seen, StoreRow { stage: Stage::Ready, ..row });
     Ok(Plan::Write(write, (store, found)))

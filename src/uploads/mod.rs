@@ -58,12 +58,6 @@ fn no_upload(id: UploadId) -> Error {
     Refusal::NoUpload.because(format!("there is no upload {id}; it may have expired or been attached already"))
 }
 
-/// Returns the row of the segment that a pack's trailer calls `id/offset`.
-pub fn segment_named(collection: &CollectionName, name: &FileName) -> Option<Slot<SegmentRow>> {
-    let (id, offset) = name.as_str().split_once('/')?;
-    Some(SEGMENTS.of(collection).at(&(id.parse().ok()?, offset.parse().ok()?)))
-}
-
 impl Uploads {
     /// The whole length counts against the quota from now on.
     pub async fn create(

@@ -16,7 +16,7 @@ use crate::{
     error::Result,
     index::Index,
     log::Log,
-    maintenance::{Collect, Compact, Erase, Expire, Prune, Repack, Supervised},
+    maintenance::{Collect, Compact, Copier, Erase, Expire, Merge, Prune, Repack, Supervised},
     memory::{self, Memory},
     model::{Clock, StoreId, limits},
     packs::{Packs, Spool},
@@ -104,6 +104,7 @@ impl Parts {
         let log = part!(Log { db });
         let receipts = part!(Receipts { db, clock });
         let blobs = Arc::new(part!(Blobs { db, clock, packs, spool, store, grace: settings.grace }));
+        blobs.list_recovered().await?;
         let collections = Arc::new(part!(Collections { db, clock, receipts }));
         let counters = part!(Counters { db, clock, receipts });
         let uploads = Arc::new(part!(Uploads { db, clock, blobs, collections, lifetime: settings.upload_lifetime }));
@@ -123,16 +124,18 @@ impl Parts {
         let sessions = Arc::new(part!(Sessions { db, clock, tokens }));
 
         let gather_for = settings.compact_after;
+        let copier = Arc::new(part!(Copier { memory, heads, blobs, relocator, damage }));
         let erasers = vec![
             Supervised::new(part!(Expire { db, clock, remover, uploads, receipts }), &clock),
             Supervised::new(part!(Prune { db, remover }), &clock),
             Supervised::new(part!(Erase { db, clock, memory, heads, blobs }), &clock),
-            Supervised::new(part!(Repack { db, clock, memory, heads, blobs, relocator, damage, gather_for }), &clock),
+            Supervised::new(part!(Repack { db, clock, heads, blobs, copier, gather_for }), &clock),
         ];
         let leases = part!(Leases { db, clock });
         let snapshots = Arc::new(part!(Snapshots { db, clock, packs, spool, store, erasers, leases: leases }));
         let mut sweepers = erasers;
         sweepers.extend([
+            Supervised::new(part!(Merge { db, clock, spool, heads, copier }), &clock),
             Supervised::new(RemoveIncomplete(snapshots.clone()), &clock),
             Supervised::new(part!(Collect { db, clock, heads, blobs }), &clock),
             Supervised::new(EndOldSessions(sessions.clone()), &clock),

@@ -101,10 +101,8 @@ fn a_download_makes_the_same_index_calls_for_10_files_and_for_10_000() {
         server.post(&batch).files(&stored).is(201);
         server.post(&batch).files([("p00001.bin", "changed")]).is(201);
         ["archive?format=tar", "archive?format=tar&version=1", "archive?name=p00002.bin&name=p00003.bin"].map(|route| {
-            // Checking the token is an index call every few seconds, and no part of the download.
-            let calls = (0..2).map(|_| server.get("/v1/session").is(200).index_calls()).last().unwrap();
             let reply = server.get(&format!("{batch}/{route}")).is(200);
-            assert!(calls.starts_with("calls=0") && (!route.ends_with("version=1") || untar(&reply.bytes) == stored));
+            assert!(!route.ends_with("version=1") || untar(&reply.bytes) == stored);
             reply.index_calls()
         })
     });

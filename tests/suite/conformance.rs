@@ -7,7 +7,7 @@ use batchvault::{
         Addition, Compaction, Direction::*, Durability, EmbeddedIndex, Index, KeyRange, Op, Outcome, PostgresIndex,
         Row, number,
     },
-    packs::{Error, Packs, Spool},
+    packs::{Error, Packs, Sealed, Spool},
     throttle::Throttle,
 };
 use bytes::Bytes;
@@ -191,7 +191,11 @@ fn check_storage(location: &Path) {
     runtime().block_on(async {
         let storage = Packs::at(location).unwrap().storage;
         let publish = async |path: &str, content: &[u8]| {
-            storage.publish(path, spool.small_file(content.into()).await.unwrap()).await.unwrap()
+            let file = spool.create().unwrap();
+            std::fs::write(&file, content).unwrap();
+            let content =
+                if content.len() < 100 { Sealed::Small(content.to_vec().into()) } else { Sealed::File(file.into()) };
+            storage.publish(path, content).await.unwrap()
         };
         let list = async |folder: &str| {
             itertools::sorted(storage.list(folder).try_collect::<Vec<_>>().await.unwrap()).collect::<Vec<_>>()

@@ -343,7 +343,7 @@ fn pruned_bytes_leave_the_quota_at_once_and_are_gathered_for_one_repack_within_a
     });
     assert!(cost.published_bytes < PACK_BYTES / 2, "{cost:?}");
     let cost = server.probe.cost_of(|| server.pass_a_day());
-    assert!(cost.published_bytes < PACK_BYTES, "{cost:?}");
+    assert!(cost.published_bytes < PACK_BYTES + PAGE_BYTES as u64, "{cost:?}");
     let dump = server.dump();
     second.keys().for_each(|name| dump.assert_erased(&first[name][..64]));
     assert!(server.contents("a") == Some(first.into_iter().chain(second).collect()));

@@ -30,6 +30,7 @@ mod retention;
 mod search;
 mod serving;
 mod sled;
+mod small_uploads;
 mod snapshots;
 mod support;
 mod tus;

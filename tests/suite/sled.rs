@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use crate::support::*;
 
-const BATCHES: usize = 400;
+const BATCHES: usize = 1000;
 
 fn attributes(batch: usize) -> Value {
     json!({"text": data_encoding::HEXLOWER.encode(&noise(batch, 30_000))})
@@ -56,4 +56,53 @@ fn a_clean_stop_lets_sled_be_reused_only_if_it_was_sound() {
     let server = Process::serve(&folder, "");
     assert_eq!(server.contents("a"), Some(files([("f", "x")])));
     assert!(server.stop().contains("rebuilding the index"));
+}
+
+/// Kills a server straight after some writes, and returns what they stored.
+fn killed_after_writes(data_dir: &Path, round: usize) -> Files {
+    let server = Process::serve(data_dir, "");
+    let stored = pages(round, 3000, 1);
+    server.store(&format!("large-{round}"), &stored);
+    // This gives sled the time to write a state of its own, which the journal then runs ahead of.
+    std::thread::sleep(Duration::from_secs(1));
+    if round == 1 {
+        server.delete("batches/large-0").is(204);
+        server.sweep();
+    }
+    (0..20).for_each(|n| drop(server.store(&format!("small-{round}-{n}"), [("f", "x")])));
+    assert!(!server.log().contains("rebuilding the index"), "round {round}");
+    stored
+}
+
+#[test]
+fn after_a_kill_sled_takes_in_only_what_it_lacks() {
+    let folder = temp_dir();
+    let [_, stored @ ..] = [0, 1, 2].map(|round| killed_after_writes(folder.path(), round));
+    let server = Process::serve(&folder, "");
+    assert!([server.contents("large-1"), server.contents("large-2")] == stored.map(Some));
+    assert_eq!(server.json("")["batch_count"], 62);
+    assert!(!server.stop().contains("rebuilding the index"));
+    cli_on(&embedded(folder.path()), "verify").succeeds();
+}
+
+#[test]
+fn after_a_kill_a_sled_that_is_damaged_or_of_another_history_is_rebuilt() {
+    for disaster in ["flipped", "cut", "other history"] {
+        let folder = temp_dir();
+        let stored = killed_after_writes(folder.path(), 0);
+        let file = paths_in(folder.path().join("index")).into_iter().find(|path| path.ends_with("db")).unwrap();
+        let length = fs::metadata(&file).unwrap().len();
+        match disaster {
+            "flipped" => (0..length).step_by(length as usize / 20).for_each(|at| flip_byte(&file, at as usize)),
+            "cut" => fs::File::options().write(true).open(&file).unwrap().set_len(length / 2).unwrap(),
+            _ => {
+                let journal = read_folder(folder.path().join("journal"));
+                killed_after_writes(folder.path(), 2);
+                write_folder(folder.path().join("journal"), &journal);
+            }
+        }
+        let server = Process::serve(&folder, "");
+        assert!(server.contents("large-0") == Some(stored), "{disaster}");
+        assert_eq!(server.all("batches?").as_array().unwrap().len(), 21, "{disaster}");
+    }
 }

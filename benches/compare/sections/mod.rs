@@ -1,9 +1,11 @@
 //! What is measured, one file a subject.
 
 pub mod download;
+pub mod huge;
 pub mod large;
 pub mod scale;
 pub mod shared;
+pub mod single;
 pub mod tools;
 pub mod upload;
 

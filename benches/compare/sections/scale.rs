@@ -66,14 +66,16 @@ pub fn a_million_files() {
         Target::AtLeast(0.8),
     );
     let peak = large.peak_mib();
-    let rebuild = once(|| large.crash());
+    large.stop(rustix::process::Signal::KILL);
+    std::fs::remove_dir_all(large.folder.path().join("data/index")).unwrap();
+    let rebuild = once(|| large.start_again());
     alone(
         "Peak memory at 1 million files, in all of the above",
         &figure(peak.max(large.peak_mib()), "MiB"),
         Target::AtMost(512.0),
     );
     alone(
-        "Rebuild after a crash, at 1 million files",
+        "Rebuild of a lost index, at 1 million files",
         &figure(rebuild.per_second * 1e6, "files/s"),
         Target::AtLeast(50_000.0),
     );

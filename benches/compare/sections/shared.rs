@@ -83,6 +83,8 @@ pub fn s3() {
         let place = [
             ("BATCHVAULT_INDEX", services.get("BATCHVAULT_TEST_POSTGRES")),
             ("BATCHVAULT_PACKS", "s3://bench/store"),
+            // A background sweep would add to the counts.
+            ("BATCHVAULT_SWEEP_SECONDS", "0"),
             ("AWS_ENDPOINT_URL", &format!("http://{endpoint}")),
         ];
         Server::batchvault_with(
@@ -103,6 +105,14 @@ pub fn s3() {
     );
     alone("S3 requests to download it", &count(&|| _ = counted.connect().get(&archive)), Target::AtMost(3.0));
     let ours = serve(&minio.address);
+    let sweep = |server: &Server| drop(server.connect().json("POST /v1/sweep", ""));
+    ours.store(1, &batch.form(), |_| "purged".into());
+    ours.connect().send(&format!("DELETE {BATCHES}/purged/files/page-00500.bin?purge=true"), "", &[]);
+    alone("S3 requests to repack it after a purge", &count(&|| sweep(&counted)), Target::AtMost(5.0));
+    put_each(&ours, &format!("{BATCHES}/grown/files"), "", &Batch::new(500, 4000));
+    sweep(&ours);
+    let grown = count(&|| _ = counted.connect().get(&format!("{BATCHES}/grown/archive")));
+    alone("S3 requests to download a batch of 500 single uploads, once it is idle", &grown, Target::AtMost(5.0));
     let objects = put_each(&minio, "/bench/files", "", &batch);
     let [ours, theirs] = in_turns([&|| ours.wrk(std::slice::from_ref(&archive)), &|| minio.wrk(&objects)]);
     ratio(

@@ -15,7 +15,7 @@ pub fn post(server: &Server, headers: &str, body: &[u8]) -> Measured {
     })
 }
 
-fn put(server: &Server, folder: &str, query: &str, content: &[u8]) -> Measured {
+pub fn put(server: &Server, folder: &str, query: &str, content: &[u8]) -> Measured {
     server.load(16, |connection, number| {
         connection.send(&format!("PUT {folder}{}/files/{number}{query}", number / 1000), "", &[content])
     })
@@ -25,7 +25,7 @@ pub fn beside_stores() {
     let ours = Server::batchvault();
     let seaweedfs = Server::seaweedfs();
     let minio = Server::minio();
-    for ((shape, count, size), target) in SHAPES.into_iter().zip([4.0, 25.0]) {
+    for ((shape, count, size), target) in SHAPES.into_iter().zip([5.0, 40.0]) {
         let batch = Batch::new(count, size);
         let form = batch.form();
         let tar = batch.tar("");
@@ -50,14 +50,6 @@ pub fn beside_stores() {
         ratio(&format!("Upload {shape}"), &batches.files(count), (peers[0].0, &peers[0].1), Target::AtLeast(target));
         peers[1..].iter().for_each(|(peer, theirs)| ratio("", &batches.files(count), (peer, theirs), Target::None));
     }
-    let file = noise(4000);
-    let one_each = || {
-        ours.load(16, |connection, number| {
-            connection.send(&format!("PUT {BATCHES}/one-{number}/files/page.bin"), "", &[&file])
-        })
-    };
-    let [ours, theirs] = in_turns([&one_each, &|| put(&seaweedfs, "/", "?fsync=true", &file)]);
-    ratio("Upload one 4 KB file at a time", &ours.files(1), ("SeaweedFS", &theirs.files(1)), Target::AtLeast(2.0));
 }
 
 pub fn forms_tars_and_pictures() {

@@ -13,8 +13,7 @@ use crate::{
     error::Result,
     model::{Action, Actor, Attributes, File, FileName, Summary, Version},
     schema::{
-        Cause, Contents, ENDED_LIVES, EndedLifeRow, FILES, FileRow, HEADS, HISTORY, Life, NAMES, PackRow, REPLACED,
-        ROW_BYTES,
+        Cause, Contents, ENDED_LIVES, EndedLifeRow, FILES, FileRow, HEADS, HISTORY, Life, NAMES, REPLACED, ROW_BYTES,
     },
 };
 
@@ -99,9 +98,10 @@ fn keep_intact_files(mutation: &mut Mutation, found: &LifeRows) {
     life.oldest_generation = life.generation;
     life.blob_bytes = 0;
     life.damaged_packs = 0;
+    life.small_packs = 0;
     let used = intact.values().filter_map(|(_, file)| Some(file.location?.pack));
     for pack in used.chain(found.packs.keys().copied()).unique() {
-        let row = found.packs.get(&pack).copied().unwrap_or(PackRow::new(number, usage.of(pack)));
+        let row = found.packs.get(&pack).copied().unwrap_or(usage.row(number, pack));
         mutation.set_pack(pack, None, Some(&row));
     }
     mutation.add_version(&Actor::server(), Summary::default());

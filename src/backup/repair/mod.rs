@@ -2,23 +2,27 @@
 
 mod batch;
 
+use futures_util::TryStreamExt;
+
 use super::batch_rows::BatchRows;
 use crate::{
+    blobs::list_if_unknown,
     collections::add_totals,
     db::{Db, RowSet, Write},
     error::Result,
-    model::{BatchId, Clock, CollectionName, FORMAT_VERSION, PackId, Policy, Totals},
-    packs::{Packs, Spool, Stamp},
+    model::{BatchId, Clock, CollectionName, FORMAT_VERSION, PackId, Policy, StoreId, Totals},
+    packs::{self, Packs, Spool, Stamp},
     schema::{
         BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_TIME, BatchScan, COLLECTIONS,
-        CollectionRow, DAMAGED_BATCHES, Listings, Stage, TO_ERASE, TO_REPACK, TOTALS, UNOWNED_PACKS, UPGRADE, UPLOADS,
-        UnownedPackRow, collections_in_keys, derived_rows, pack_rows, set_stage, upgrade,
+        CollectionRow, DAMAGED_BATCHES, Listings, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS, UNOWNED_PACKS, UPGRADE,
+        UPLOADS, UnownedPackRow, collections_in_keys, derived_rows, pack_rows, set_stage, upgrade,
     },
     throttle::Throttle,
 };
 
 /// Holds, under `packs/`, a copy of every pack that has bytes which a repair left without rows.
 pub const LOST_AND_FOUND: &str = "lost+found";
+const TRAILERS_AT_ONCE: usize = 8;
 
 pub struct Repairer {
     pub db: Db,
@@ -55,11 +59,13 @@ impl Repairer {
         let mut write = Write::default();
         db.delete_range(&mut write, DAMAGED_BATCHES.rows().all()).await?;
         db.delete_range(&mut write, TO_ERASE.rows().all()).await?;
+        db.delete_range(&mut write, TO_MERGE.rows().all()).await?;
         db.delete_range(&mut write, TO_REPACK.rows().all()).await?;
         db.write(write).await?;
         for collection in &collections {
             self.derive_again(collection).await?;
         }
+        self.list_unknown_packs(store).await?;
         losses.extend(self.set_pending_aside().await?);
         set_stage(db, store, Stage::Ready).await.map(|()| losses)
     }
@@ -99,6 +105,21 @@ impl Repairer {
             write.put(slot, &CollectionRow { created_at: now, policy: Policy::default().into() });
         }
         db.write(write).await
+    }
+
+    /// A pack's listing can have been lost along with its commit.
+    async fn list_unknown_packs(&self, store: StoreId) -> Result<()> {
+        let list = |pack| async move {
+            match self.packs.trailer(pack).await {
+                Ok(trailer) if trailer.store == store => {
+                    list_if_unknown(&self.db, pack, trailer, self.clock.now()).await
+                }
+                // `verify` reports these.
+                Ok(_) | Err(packs::Error::Unreadable(_)) => Ok(()),
+                Err(error) => Err(error.into()),
+            }
+        };
+        self.packs.list().err_into().try_for_each_concurrent(TRAILERS_AT_ONCE, list).await
     }
 
     /// A pack that is still pending may be one whose commit was lost.

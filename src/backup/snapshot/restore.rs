@@ -18,7 +18,7 @@ use crate::{
     disk::blocking,
     error::{Refusal, Result},
     model::{Clock, FORMAT_VERSION, PackId, StoreId},
-    packs::{Packs, Spool},
+    packs::{Packs, Sealed, Spool},
     schema::{Stage, collections_in_keys, set_stage, upgrade},
 };
 
@@ -70,8 +70,7 @@ impl Restorer {
         let size = storage.size(&path).await?.unwrap_or(0);
         self.spool.check_room(size)?;
         let copy = copy_out(storage, &path, size, self.spool.create()?).await?;
-        let copy = blocking(move || copy.as_file().sync_all().map(|()| copy)).await?;
-        self.packs.publish(pack, Arc::new(copy)).await?;
+        self.packs.publish(pack, Sealed::File(copy.into())).await?;
         (check.progress)(size);
         Ok(())
     }

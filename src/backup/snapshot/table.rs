@@ -84,7 +84,6 @@ impl TableWriter {
             self.write_group()?;
         }
         let file = self.writer.into_inner()?;
-        file.as_file().sync_all()?;
         Ok(file)
     }
 

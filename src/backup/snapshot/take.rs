@@ -25,7 +25,7 @@ use crate::{
     error::{Refusal, Result},
     maintenance::{Round, Urgency},
     model::{CollectionName, FORMAT_VERSION, PackId, SnapshotName},
-    packs::{Packs, SpoolFile},
+    packs::{Packs, Sealed, SpoolFile},
     schema::COLLECTIONS,
     throttle::Throttle,
 };
@@ -71,7 +71,7 @@ impl Snapshots {
             }
             let manifest = filled?;
             let json = serde_json::to_vec_pretty(&manifest).expect("a manifest is plain data");
-            let file = self.spool.small_file(json).await?;
+            let file = Sealed::Small(json.into());
             self.leases.renew(lease).await?;
             storage.publish(&manifest_path(name), file).await?;
             Ok(Listed { location: storage.location(&folder(name)), manifest })
@@ -115,7 +115,10 @@ impl Snapshots {
             move || snapshots.write(&mut manifest, export, &throttle, &runtime).map(|tables| (manifest, tables));
         let (mut manifest, tables) = blocking(write).await?;
         for (name, listed, file) in tables {
-            self.packs.storage.publish(&format!("{}/{name}", folder(&request.name)), Arc::new(file)).await?;
+            self.packs
+                .storage
+                .publish(&format!("{}/{name}", folder(&request.name)), Sealed::File(Arc::new(file)))
+                .await?;
             manifest.tables.insert(name.into(), listed);
         }
         Ok(manifest)

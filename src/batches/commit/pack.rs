@@ -8,7 +8,6 @@ use crate::{
     blobs::{Destination, Published, trailer_file},
     error::Result,
     model::{Blob, File},
-    schema::PackRow,
 };
 
 /// Downloads go in name order. Files that arrived in shorter runs of that order are sorted by one more copy.
@@ -42,7 +41,7 @@ impl Committer {
             file.location = pack.location(&file.blob);
         }
         pack.adopt(&mut mutation.write);
-        mutation.set_pack(pack.id, None, Some(&PackRow::new(mutation.life().number, pack.bytes)));
+        mutation.set_pack(pack.id, None, Some(&pack.row(mutation.life().number)));
         progress.pack = Some(pack);
         Ok(())
     }

@@ -2,9 +2,11 @@
 
 use std::{path::Path, sync::Arc};
 
-use bytes::Bytes;
-
-use super::{engine::Engine, extent::Extent, frame::journal_damage};
+use super::{
+    engine::Engine,
+    extent::Extent,
+    frame::{Frame, journal_damage},
+};
 use crate::{disk::blocking, index::Result, throttle::Throttle};
 
 /// How much is read between two visits to the throttle.
@@ -43,12 +45,12 @@ async fn read_file(extent: &Arc<Extent>, path: &Path, throttle: &Throttle) -> Re
 }
 
 /// Returns the bytes that it read, which are 0 only at the end.
-fn read_step(frames: &mut impl Iterator<Item = Result<Bytes>>) -> Result<usize> {
+fn read_step(frames: &mut impl Iterator<Item = Result<Frame>>) -> Result<usize> {
     let mut bytes = 0;
     while bytes < STEP_BYTES
-        && let Some(payload) = frames.next()
+        && let Some(frame) = frames.next()
     {
-        bytes += payload?.len();
+        bytes += frame?.stored_bytes();
     }
     Ok(bytes)
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::{
     files::JournalFiles,
-    frame::{FrameFile, Record, encode_record, records, sealed_frames},
+    frame::{FrameFile, Record, encode_record, records, sealed_payloads},
 };
 use crate::{
     disk,
@@ -29,7 +29,7 @@ pub fn live_rows(files: &JournalFiles) -> Result<impl Iterator<Item = Result<(By
     let mut sorted = BTreeMap::new();
     let mut sorted_bytes = 0;
     for number in &files.segments {
-        for payload in sealed_frames(&files.segment_path(*number))? {
+        for payload in sealed_payloads(&files.segment_path(*number))? {
             let payload = payload?;
             sorted_bytes += payload.len();
             sorted.extend(records(payload));
@@ -102,5 +102,5 @@ pub fn write_run(file: &mut FrameFile, run: impl Iterator<Item = Result<Record>>
 }
 
 fn read_run(path: &Path) -> Result<Run> {
-    Ok(Box::new(sealed_frames(path)?.map_ok(records).flatten_ok()))
+    Ok(Box::new(sealed_payloads(path)?.map_ok(records).flatten_ok()))
 }

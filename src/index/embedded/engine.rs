@@ -6,6 +6,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,10 +15,11 @@ use parking_lot::{Mutex, RwLock};
 use super::{
     checkpoint,
     files::JournalFiles,
-    frame::sealed_frames,
+    frame::sealed_payloads,
     health::{Condition, Health},
-    journal::{Journal, read_through},
+    journal::{Journal, Position, read_through},
     reserve::Reserve,
+    reuse,
     table::{Table, without_panic},
     writer::Log,
 };
@@ -25,6 +27,7 @@ use crate::index::{Compaction, Error, Result};
 
 /// Segments smaller than this are never worth a checkpoint.
 const MIN_CHECKPOINT_BYTES: u64 = 64 << 20;
+const SHORT_WAIT: Duration = Duration::from_micros(500);
 
 pub struct Engine {
     /// Held while finished journal files are being read or replaced.
@@ -34,8 +37,9 @@ pub struct Engine {
     table: RwLock<Option<Table>>,
     pub health: Health,
     journal_failure: Arc<OnceLock<String>>,
-    pub journal_bytes: AtomicU64,
-    pub reserve: Reserve,
+    /// The free disk that a compaction needs.
+    pub reserve_bytes: AtomicU64,
+    reserve: Reserve,
     table_directory: PathBuf,
 }
 
@@ -46,41 +50,62 @@ impl Engine {
         let journal = Journal::open(&data_directory.join("journal"))?;
         let table_directory = data_directory.join("index");
         let journal_bytes = journal.files.total_bytes()?;
-        let table = match Table::reuse(&table_directory, journal.fingerprint())? {
+        let mut table = match reuse::open(&table_directory, &journal)? {
             Some(table) => table,
             None => {
                 if journal_bytes > super::frame::FILE_HEADER_BYTES {
                     tracing::info!(journal_bytes, "rebuilding the index from the journal");
                 }
                 let table = Table::create(&table_directory)?;
-                table.replay(|visit| read_through(&journal.files, visit).map(drop))?;
+                table.replay(|visit| read_through(&journal.files, |frame| visit(frame.payload()?)).map(drop))?;
                 table
             }
         };
-        Ok(Self {
+        let journal_failure = journal.failure.clone();
+        let log = Log::new(journal);
+        without_panic(|| table.catch_up(log.position()))?;
+        let engine = Self {
             maintenance: Mutex::new(()),
-            journal_failure: journal.failure.clone(),
-            log: Mutex::new(Log::new(journal)),
+            journal_failure,
+            log: Mutex::new(log),
             table: RwLock::new(Some(table)),
             health: Health::default(),
-            journal_bytes: journal_bytes.into(),
+            reserve_bytes: 0.into(),
             reserve,
             table_directory,
-        })
+        };
+        engine.measure_disk();
+        Ok(engine)
+    }
+
+    /// A compaction first needs the journal's size twice, for sorted runs and a checkpoint, and then a second sled.
+    pub fn measure_disk(&self) {
+        self.reserve.tend();
+        let journal_bytes = self.log.lock().journal.files.total_bytes();
+        let table_bytes = self.table.read().as_ref().map_or(Ok(0), Table::bytes_on_disk);
+        // A file that is being replaced fails this, and the last figure stands.
+        if let (Ok(journal_bytes), Ok(table_bytes)) = (journal_bytes, table_bytes) {
+            self.reserve_bytes.store(table_bytes.max(2 * journal_bytes), Ordering::Relaxed);
+        }
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
         self.guarded(self.table.read().as_ref(), read)
     }
 
-    /// Shows a journalled frame to readers.
-    pub fn apply(&self, payload: &[u8]) -> Result<()> {
-        self.journal_bytes.fetch_add(payload.len() as u64, Ordering::Relaxed);
-        let applied = self.guarded(self.table.write().as_ref(), |table| table.apply(payload));
+    /// Does the same as [`Self::read`], unless a large write is being applied.
+    pub fn try_read<T>(&self, read: impl FnOnce(&Table) -> Result<T>) -> Option<Result<T>> {
+        Some(self.guarded(self.table.try_read_for(SHORT_WAIT)?.as_ref(), read))
+    }
+
+    /// Shows a journalled frame to readers. The caller holds the log, so the table does not change in between.
+    pub fn apply(&self, payload: Bytes, position: Position) -> Result<()> {
+        let show = |write| self.guarded(self.table.write().as_mut(), |table| table.show(write, position));
+        let applied = self.read(|table| table.prepare(payload)).and_then(show);
         applied.map_err(|error| Error::Unknown(error.to_string()))
     }
 
-    fn guarded<T>(&self, table: Option<&Table>, call: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
+    fn guarded<R, T>(&self, table: Option<R>, call: impl FnOnce(R) -> Result<T>) -> Result<T> {
         if !self.health.is_sound() {
             return Err(Error::Unavailable("sled failed, and is being rebuilt from the journal".into()));
         }
@@ -136,11 +161,11 @@ impl Engine {
         let filled = without_panic(|| {
             table.replay(|visit| {
                 for path in &extent.paths {
-                    for payload in extent.frames(path)? {
+                    for frame in extent.frames(path)? {
                         if self.health.is_closing() {
                             return Err(closed());
                         }
-                        visit(payload?)?;
+                        visit(frame?.payload()?)?;
                     }
                 }
                 visit(deferred)
@@ -176,6 +201,7 @@ impl Engine {
         if rebuild {
             self.rebuild_table()?;
         }
+        self.measure_disk();
         Ok(true)
     }
 
@@ -189,28 +215,44 @@ impl Engine {
         let finished = self.roll()?;
         let number = finished.next_number();
         checkpoint::write(&finished, number)?;
+        // After a crash sled must stand at a place that the journal still has. A failed one is being seen to.
+        let caught_up = {
+            let log = self.log.lock();
+            self.apply(Bytes::new(), log.position())
+        };
+        let _ = caught_up.and_then(|()| self.read(Table::flush));
         let files = {
             let files = &mut self.log.lock().journal.files;
             files.checkpoint = Some(number);
             files.segments.retain(|segment| *segment >= number);
             files.clone()
         };
-        self.journal_bytes.store(files.total_bytes()?, Ordering::Relaxed);
         Ok(files.remove_replaced()?)
+    }
+
+    /// Leaves nothing waiting for more writes to come.
+    pub fn settle(&self) -> Result<()> {
+        let mut log = self.log.lock();
+        log.settle()?;
+        if self.read(|table| Ok(table.has_recent_writes()))? {
+            self.apply(Bytes::new(), log.position())?;
+        }
+        Ok(())
     }
 
     /// Builds a new table beside the live one. Writers wait only while it takes in the last segment.
     fn rebuild_table(&self) -> Result<()> {
         let mut spare = Some(Table::create(&self.table_directory)?);
         let swapped = without_panic(|| self.fill_and_swap(&mut spare));
-        spare.map_or(Ok(()), Table::remove).and(swapped)
+        spare.map_or(Ok(()), Table::remove).and(swapped)?;
+        self.read(Table::flush)
     }
 
     fn fill_and_swap(&self, spare: &mut Option<Table>) -> Result<()> {
         let Some(table) = spare else { return Ok(()) };
         let replay = |paths: &[PathBuf]| {
             table.replay(|visit| {
-                paths.iter().try_for_each(|path| sealed_frames(path)?.try_for_each(|payload| visit(payload?)))
+                paths.iter().try_for_each(|path| sealed_payloads(path)?.try_for_each(|payload| visit(payload?)))
             })
         };
         let mut replayed = 0;
@@ -222,6 +264,7 @@ impl Engine {
         let mut log = self.log.lock();
         log.flush()?;
         replay(&log.journal.roll()?.paths()[replayed..])?;
+        table.catch_up(log.position())?;
         let mut live = self.table.write();
         std::mem::swap(&mut *live, spare);
         self.health.set(Condition::Sound);
@@ -235,7 +278,10 @@ impl Engine {
         // Deferred writes reach the journal whatever has become of sled.
         let settled = log.settle();
         match table {
-            Some(table) if self.health.is_sound() => settled.and_then(|()| table.close(log.journal.fingerprint())),
+            Some(mut table) if self.health.is_sound() => {
+                settled.and_then(|()| without_panic(|| table.catch_up(log.position())))?;
+                reuse::close(table, log.journal.fingerprint())
+            }
             Some(table) => settled.and(table.remove()),
             None => settled,
         }

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
 use itertools::Either;
 
-use super::frame::{FrameFile, sealed_frames};
+use super::frame::{Frame, FrameFile, sealed_frames};
 use crate::index::Result;
 
 pub struct Extent {
@@ -16,8 +15,8 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// The payloads of one of its files. The caller stops at the first error.
-    pub fn frames(&self, path: &Path) -> Result<impl Iterator<Item = Result<Bytes>> + Send + use<>> {
+    /// The frames of one of its files. The caller stops at the first error.
+    pub fn frames(&self, path: &Path) -> Result<impl Iterator<Item = Result<Frame>> + Send + use<>> {
         if self.paths.last().is_none_or(|last| last != path) {
             return Ok(Either::Left(sealed_frames(path)?));
         }

@@ -14,13 +14,14 @@ use bytes::{Buf, BufMut, Bytes};
 
 use crate::{
     index::{Error, Result},
-    model::{Digest, RandomId},
+    model::{Digest, FORMAT_VERSION, RandomId},
 };
 
-/// The last format that changed these files. An upgrade that is refused leaves a journal that its release can open.
-const JOURNAL_FORMAT: u32 = 1;
 const FILE_MAGIC: &[u8; 8] = b"BVJOURNL";
 const FRAME_MAGIC: &[u8; 4] = b"BVFR";
+const COMPRESSED_FRAME_MAGIC: &[u8; 4] = b"BVFZ";
+/// A smaller payload takes one block of the disk either way.
+const COMPRESSED_FROM_BYTES: usize = 4 << 10;
 pub const FILE_HEADER_BYTES: u64 = 32;
 const FRAME_HEADER_BYTES: usize = 16;
 const RECORD_HEADER_BYTES: usize = 6;
@@ -67,16 +68,48 @@ pub struct FrameFile {
     salt: Option<[u8; 16]>,
     /// Where the next frame is read or written.
     pub offset: u64,
+    /// A checksum of the headers of all frames before that.
+    pub history: u32,
+    /// Format 1 would take a compressed frame in one of its files for damage.
+    may_compress: bool,
+}
+
+/// A payload as it is stored.
+pub struct Frame {
+    bytes: Vec<u8>,
+    is_compressed: bool,
+}
+
+impl Frame {
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        FRAME_HEADER_BYTES + self.bytes.len()
+    }
+
+    pub fn payload(self) -> io::Result<Bytes> {
+        if !self.is_compressed {
+            return Ok(self.bytes.into());
+        }
+        lz4_flex::block::decompress_size_prepended(&self.bytes).map(Into::into).map_err(io::Error::other)
+    }
 }
 
 impl FrameFile {
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path)?;
         let salt = RandomId::generate().0;
-        let mut header = [FILE_MAGIC.as_slice(), &JOURNAL_FORMAT.to_le_bytes(), &salt].concat();
+        let mut header = [FILE_MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &salt].concat();
         header.put_u32_le(crc32fast::hash(&header));
         file.write_all_at(&header, 0)?;
-        Ok(Self { file, path: path.into(), salt: Some(salt), offset: FILE_HEADER_BYTES })
+        Ok(Self::at_start(file, path, Some(salt), FORMAT_VERSION))
+    }
+
+    fn at_start(file: File, path: &Path, salt: Option<[u8; 16]>, format: u32) -> Self {
+        let history = crc32fast::hash(&salt.unwrap_or_default());
+        Self { file, path: path.into(), salt, offset: FILE_HEADER_BYTES, history, may_compress: format > 1 }
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -89,19 +122,16 @@ impl FrameFile {
             return Err(damaged(path, 0));
         }
         let format = (&header[8..]).get_u32_le();
-        if format > JOURNAL_FORMAT {
+        if format > FORMAT_VERSION {
             let path = path.display();
             return Err(Error::Unavailable(format!("{path} has format {format}, which needs a newer batchvault")));
         }
-        let salt = header[12..28].try_into().ok();
-        Ok(Self { file, path: path.into(), salt, offset: FILE_HEADER_BYTES })
+        Ok(Self::at_start(file, path, header[12..28].try_into().ok(), format))
     }
 
     pub fn open_damaged(path: &Path) -> Result<Self> {
         match Self::open(path) {
-            Err(Error::Damaged(_)) => {
-                Ok(Self { file: File::open(path)?, path: path.into(), salt: None, offset: FILE_HEADER_BYTES })
-            }
+            Err(Error::Damaged(_)) => Ok(Self::at_start(File::open(path)?, path, None, FORMAT_VERSION)),
             other => other,
         }
     }
@@ -112,9 +142,15 @@ impl FrameFile {
     }
 
     pub fn append(&mut self, payload: &[u8]) -> io::Result<()> {
+        let is_long = (COMPRESSED_FROM_BYTES..u32::MAX as usize).contains(&payload.len());
+        let compressed = (self.may_compress && is_long).then(|| lz4_flex::block::compress_prepend_size(payload));
+        let (magic, payload) = match compressed.as_deref().filter(|compressed| compressed.len() < payload.len()) {
+            Some(compressed) => (COMPRESSED_FRAME_MAGIC, compressed),
+            None => (FRAME_MAGIC, payload),
+        };
         let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
         let mut header = Vec::with_capacity(FRAME_HEADER_BYTES);
-        header.put_slice(FRAME_MAGIC);
+        header.put_slice(magic);
         header.put_u32_le(length);
         header.put_u32_le(crc32fast::hash(payload));
         header.put_u32_le(self.header_checksum(&header, self.offset));
@@ -125,12 +161,19 @@ impl FrameFile {
             self.file.write_all_at(&header, self.offset)?;
             self.file.write_all_at(payload, start)?;
         }
-        self.offset = start + u64::from(length);
+        self.pass(&header, payload);
         Ok(())
     }
 
-    /// The next payload. `None` at the end of the file, or where no intact frame starts.
-    pub fn next_frame(&mut self) -> io::Result<Option<Bytes>> {
+    fn pass(&mut self, header: &[u8], stored: &[u8]) {
+        self.offset += (header.len() + stored.len()) as u64;
+        let mut history = crc32fast::Hasher::new_with_initial(self.history);
+        history.update(header);
+        self.history = history.finalize();
+    }
+
+    /// The next frame. `None` at the end of the file, or where no intact frame starts.
+    pub fn next_frame(&mut self) -> io::Result<Option<Frame>> {
         let mut header = [0; FRAME_HEADER_BYTES];
         if !read_fully(&self.file, &mut header, self.offset)? || !self.is_header(&header, self.offset) {
             return Ok(None);
@@ -140,12 +183,12 @@ impl FrameFile {
         if !read_fully(&self.file, &mut payload, start)? || header[8..12] != crc32fast::hash(&payload).to_le_bytes() {
             return Ok(None);
         }
-        self.offset = start + payload.len() as u64;
-        Ok(Some(payload.into()))
+        self.pass(&header, &payload);
+        Ok(Some(Frame { bytes: payload, is_compressed: header.starts_with(COMPRESSED_FRAME_MAGIC) }))
     }
 
-    /// The next payload, where there must be one.
-    pub fn expect_frame(&mut self) -> Result<Bytes> {
+    /// The next frame, where there must be one.
+    pub fn expect_frame(&mut self) -> Result<Frame> {
         self.next_frame()?.ok_or_else(|| self.damage())
     }
 
@@ -170,7 +213,7 @@ impl FrameFile {
     }
 
     fn is_header(&self, header: &[u8], offset: u64) -> bool {
-        header.starts_with(FRAME_MAGIC)
+        (header.starts_with(FRAME_MAGIC) || header.starts_with(COMPRESSED_FRAME_MAGIC))
             && (self.salt.is_none() || header[12..] == self.header_checksum(&header[..12], offset).to_le_bytes())
     }
 
@@ -194,8 +237,12 @@ pub fn journal_damage(finding: &str) -> Error {
     Error::Damaged(format!("{finding}. Run batchvault repair, which keeps all that is intact and says what was lost"))
 }
 
-/// The payloads of a finished file. Its last frame is empty, which shows that nothing was cut off.
-pub fn sealed_frames(path: &Path) -> Result<impl Iterator<Item = Result<Bytes>> + use<>> {
+pub fn sealed_payloads(path: &Path) -> Result<impl Iterator<Item = Result<Bytes>> + use<>> {
+    Ok(sealed_frames(path)?.map(|frame| Ok(frame?.payload()?)))
+}
+
+/// The frames of a finished file. Its last frame is empty, which shows that nothing was cut off.
+pub fn sealed_frames(path: &Path) -> Result<impl Iterator<Item = Result<Frame>> + use<>> {
     let mut file = FrameFile::open(path)?;
     let length = file.file.metadata()?.len();
     let mut sealed = false;
@@ -205,7 +252,7 @@ pub fn sealed_frames(path: &Path) -> Result<impl Iterator<Item = Result<Bytes>> 
             return None;
         }
         let frame = file.expect_frame();
-        sealed = frame.as_ref().is_ok_and(Bytes::is_empty);
+        sealed = frame.as_ref().is_ok_and(Frame::is_empty);
         failed = frame.is_err();
         Some(frame)
     }))

@@ -10,17 +10,29 @@ use std::{
 };
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::{
     extent::Extent,
     files::JournalFiles,
-    frame::{FrameFile, sealed_frames},
+    frame::{Frame, FrameFile, sealed_frames},
 };
 use crate::{
     disk,
     index::{Error, Result},
     model::Digest,
 };
+
+/// A place between two frames, and the records beyond it that are on their way into the next.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Position {
+    segment: u64,
+    offset: u64,
+    /// Tells this journal from a copy that has gone another way.
+    history: u32,
+    deferred_bytes: usize,
+    deferred_checksum: u32,
+}
 
 pub struct Journal {
     pub files: JournalFiles,
@@ -87,6 +99,40 @@ impl Journal {
         self.tail.fingerprint()
     }
 
+    pub fn position(&self, deferred_bytes: usize, deferred_checksum: u32) -> Position {
+        let segment = self.files.next_number() - 1;
+        Position { segment, offset: self.tail.offset, history: self.tail.history, deferred_bytes, deferred_checksum }
+    }
+
+    /// Visits every payload after a position, and tells whether the journal has that position.
+    pub fn read_since(&self, position: Position, visit: &mut dyn FnMut(Bytes) -> Result<()>) -> Result<bool> {
+        let Some(first) = self.files.segments.iter().position(|number| *number == position.segment) else {
+            return Ok(false);
+        };
+        let mut file = FrameFile::open(&self.files.segment_path(position.segment))?;
+        while file.offset < position.offset && file.next_frame()?.is_some() {}
+        if (file.offset, file.history) != (position.offset, position.history) {
+            return Ok(false);
+        }
+        let next = file.next_frame()?.map(Frame::payload).transpose()?.unwrap_or_default();
+        if next.get(..position.deferred_bytes).map(crc32fast::hash) != Some(position.deferred_checksum) {
+            return Ok(false);
+        }
+        visit(next)?;
+        let later =
+            self.files.segments[first + 1..].iter().map(|number| FrameFile::open(&self.files.segment_path(*number)));
+        for file in std::iter::once(Ok(file)).chain(later) {
+            let mut file = file?;
+            while let Some(frame) = file.next_frame()? {
+                visit(frame.payload()?)?;
+            }
+            if file.offset != file.file.metadata()?.len() {
+                return Err(file.damage());
+            }
+        }
+        Ok(true)
+    }
+
     /// All that has been synced so far.
     pub fn extent(&self) -> Result<Extent> {
         self.check_working()?;
@@ -104,19 +150,19 @@ impl Journal {
     }
 }
 
-/// Visits every payload, oldest first. Returns the last segment, positioned after its last intact frame, and
+/// Visits every frame, oldest first. Returns the last segment, positioned after its last intact frame, and
 /// whether that frame is empty.
-pub fn read_through(files: &JournalFiles, mut visit: impl FnMut(Bytes) -> Result<()>) -> Result<(FrameFile, bool)> {
+pub fn read_through(files: &JournalFiles, mut visit: impl FnMut(Frame) -> Result<()>) -> Result<(FrameFile, bool)> {
     let paths = files.paths();
     let (last, finished) = paths.split_last().expect("a journal has a segment");
     for path in finished {
-        sealed_frames(path)?.try_for_each(|payload| visit(payload?))?;
+        sealed_frames(path)?.try_for_each(|frame| visit(frame?))?;
     }
     let mut tail = FrameFile::open(last)?;
     let mut sealed = false;
-    while let Some(payload) = tail.next_frame()? {
-        sealed = payload.is_empty();
-        visit(payload)?;
+    while let Some(frame) = tail.next_frame()? {
+        sealed = frame.is_empty();
+        visit(frame)?;
     }
     match tail.find_later_frame()? {
         Some(_) => Err(tail.damage()),

@@ -8,9 +8,12 @@ mod files;
 mod frame;
 mod health;
 mod journal;
+mod pace;
 mod rebuilder;
+mod recent;
 mod repair;
 mod reserve;
+mod reuse;
 mod runs;
 mod summed;
 mod table;
@@ -33,6 +36,8 @@ use tokio::sync::{Semaphore, oneshot};
 pub use self::repair::JournalRepair;
 use self::{
     engine::{Engine, closed},
+    pace::Pace,
+    table::Table,
     writer::Request,
 };
 use super::{
@@ -42,11 +47,12 @@ use super::{
 use crate::{disk::blocking, throttle::Throttle};
 
 const QUEUED_WRITES: usize = 1024;
-/// A compaction needs its sorted runs, a checkpoint, and a second sled, which takes about 3.5 times its rows.
-const RESERVE_PER_JOURNAL_BYTE: u64 = 6;
+/// A read of up to this many rows is small.
+const SMALL_READ_ROWS: usize = 64;
 
 pub struct EmbeddedIndex {
     engine: Arc<Engine>,
+    pace: Arc<Pace>,
     queue_places: Arc<Semaphore>,
     /// `None` once closed.
     threads: Mutex<Option<Threads>>,
@@ -83,12 +89,24 @@ impl EmbeddedIndex {
         let engine = Arc::new(blocking(move || Engine::open(&data_directory)).await?);
         let threads = Mutex::new(Some(Threads::start(&engine)?));
         let queue_places = Arc::new(Semaphore::new(QUEUED_WRITES));
-        Ok(Self { engine, queue_places, threads })
+        Ok(Self { engine, pace: Arc::default(), queue_places, threads })
     }
 
     async fn with_engine<T: Send + 'static>(&self, call: impl FnOnce(&Engine) -> T + Send + 'static) -> T {
         let engine = self.engine.clone();
         blocking(move || call(&engine)).await
+    }
+
+    async fn small_read<T: Send + 'static>(&self, read: impl Fn(&Table) -> Result<T> + Send + 'static) -> Result<T> {
+        // A task that only ever gets answers at once must still let others run.
+        tokio::task::coop::consume_budget().await;
+        if self.pace.is_quick()
+            && let Some(result) = self.engine.try_read(|table| self.pace.timing(|| read(table)))
+        {
+            return result;
+        }
+        let pace = self.pace.clone();
+        self.with_engine(move |engine| engine.read(|table| pace.timing(|| read(table)))).await
     }
 }
 
@@ -102,10 +120,19 @@ impl Drop for EmbeddedIndex {
 #[async_trait]
 impl Index for EmbeddedIndex {
     async fn multi_get(&self, keys: Vec<Key>) -> Result<Vec<Option<Value>>> {
+        if keys.len() <= SMALL_READ_ROWS {
+            return self.small_read(move |table| table.multi_get(&keys)).await;
+        }
         self.with_engine(move |engine| engine.read(|table| table.multi_get(&keys))).await
     }
 
     async fn scan(&self, range: KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+        let first_rows = range.clone();
+        let rows = self.small_read(move |table| table.scan(&first_rows, direction, limit.min(SMALL_READ_ROWS))).await?;
+        if rows.len() < SMALL_READ_ROWS || rows.len() == limit {
+            return Ok(rows);
+        }
+        // It starts again, since one call must see each write whole.
         self.with_engine(move |engine| engine.read(|table| table.scan(&range, direction, limit))).await
     }
 
@@ -145,7 +172,7 @@ impl Index for EmbeddedIndex {
     }
 
     fn reserve_bytes(&self) -> u64 {
-        self.engine.journal_bytes.load(Ordering::Relaxed) * RESERVE_PER_JOURNAL_BYTE
+        self.engine.reserve_bytes.load(Ordering::Relaxed)
     }
 
     async fn close(&self) -> Result<()> {

@@ -13,6 +13,7 @@ use super::{
     files::JournalFiles,
     frame::{FrameFile, encode_record},
     journal::{Journal, read_through},
+    reuse,
     table::Table,
 };
 use crate::{
@@ -68,7 +69,7 @@ impl EmbeddedIndex {
 fn clean_copy(files: &JournalFiles, table_directory: &Path) -> Result<Option<Table>> {
     let Some(mut tail) = files.paths().last().and_then(|path| FrameFile::open(path).ok()) else { return Ok(None) };
     tail.offset = tail.file.metadata()?.len();
-    Table::reuse(table_directory, tail.fingerprint())
+    Ok(reuse::after_clean_stop(table_directory, tail.fingerprint()))
 }
 
 fn copy_intact(files: &JournalFiles, mut keep: impl FnMut(Bytes) -> Result<()>) -> Result<Vec<String>> {
@@ -78,9 +79,9 @@ fn copy_intact(files: &JournalFiles, mut keep: impl FnMut(Bytes) -> Result<()>) 
         let length = file.file.metadata()?.len();
         let mut sealed = false;
         while file.offset < length {
-            if let Some(payload) = file.next_frame()? {
-                sealed = payload.is_empty();
-                keep(payload)?;
+            if let Some(frame) = file.next_frame()? {
+                sealed = frame.is_empty();
+                keep(frame.payload()?)?;
                 continue;
             }
             let next = file.find_later_frame()?.unwrap_or(length);

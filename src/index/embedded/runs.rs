@@ -3,68 +3,104 @@
 //! sled spends microseconds and a few hundred bytes of memory on each entry, and a batch's rows are small and
 //! adjacent. A run is stored under its last key, and no two runs overlap, so the first entry at or after a key is
 //! the only one that can hold it. Its value is the length of the prefix that its keys share, then journal records
-//! without that prefix.
+//! without that prefix. Neighbours have much in common, so the records of a long run are compressed.
+
+use std::{borrow::Cow, ops::Bound};
 
 use bytes::Bytes;
 use itertools::{EitherOrBoth, Itertools};
-use sled::{IVec, Tree};
+use sled::IVec;
 
 use super::{
     frame::{encode_record, next_record},
-    summed::SummedTree,
+    summed::{Edits, SummedTree},
 };
-use crate::index::{Direction, Key, KeyRange, Result, Row, Value};
+use crate::index::{Direction, Error, Key, KeyRange, Result, Row, Value};
 
 /// sled reads up to 16 entries to find one, and its cache overshoots by thousands of such pages. So longer runs would
 /// cost time and memory.
-const RUN_BYTES: usize = 2 << 10;
+const RUN_BYTES: usize = 4 << 10;
+const COMPRESSED_FROM_BYTES: usize = 400;
+/// Set in the length of the prefix.
+const IS_COMPRESSED: u16 = 1 << 15;
 const PREFIX_LENGTH_BYTES: usize = 2;
 
-type Change<'a> = (&'a [u8], Option<&'a [u8]>);
+pub type Change<'a> = (&'a [u8], Option<&'a [u8]>);
 
-struct Run {
+/// An entry of sled.
+struct Stored {
     last_key: IVec,
     encoded: IVec,
 }
 
-impl Run {
+struct Run<'a> {
+    prefix: &'a [u8],
+    records: Cow<'a, [u8]>,
+}
+
+impl Stored {
     fn new((last_key, encoded): (IVec, IVec)) -> Self {
         Self { last_key, encoded }
     }
 
-    fn at_or_after(tree: &Tree, key: &[u8]) -> Result<Option<Self>> {
-        Ok(tree.range(key..).next().transpose()?.map(Self::new))
+    fn from(tree: &SummedTree, key: &[u8]) -> impl Iterator<Item = Result<Self>> + use<> {
+        tree.range(key, Bound::Unbounded).map(|entry| Ok(Self::new(entry?)))
+    }
+
+    fn at_or_after(tree: &SummedTree, key: &[u8]) -> Result<Option<Self>> {
+        Self::from(tree, key).next().transpose()
+    }
+
+    fn header(&self) -> u16 {
+        u16::from_le_bytes([self.encoded[0], self.encoded[1]])
     }
 
     fn prefix(&self) -> &[u8] {
-        &self.last_key[..u16::from_le_bytes([self.encoded[0], self.encoded[1]]).into()]
+        &self.last_key[..(self.header() & !IS_COMPRESSED).into()]
     }
 
+    fn open(&self) -> Result<Run<'_>> {
+        let records = &self.encoded[PREFIX_LENGTH_BYTES..];
+        let records = match self.header() & IS_COMPRESSED {
+            0 => records.into(),
+            _ => lz4_flex::block::decompress_size_prepended(records)
+                .map_err(|error| Error::Unavailable(error.to_string()))?
+                .into(),
+        };
+        Ok(Run { prefix: self.prefix(), records })
+    }
+
+    fn rows_in(&self, range: &KeyRange) -> Result<Vec<Row>> {
+        if *self.prefix() >= *range.end {
+            return Ok(Vec::new());
+        }
+        let run = self.open()?;
+        let rows = run.entries().skip_while(|(key, _)| *key < range.start).take_while(|(key, _)| *key < range.end);
+        Ok(rows.map(|(key, value)| (key, Bytes::copy_from_slice(value))).collect())
+    }
+}
+
+impl Run<'_> {
     /// Each key without the prefix, and its value.
     fn suffixes(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut rest = &self.encoded[PREFIX_LENGTH_BYTES..];
-        std::iter::from_fn(move || next_record(&mut rest)).map(|(suffix, value)| (suffix, value.unwrap_or_default()))
+        changes_in(&self.records).map(|(suffix, value)| (suffix, value.unwrap_or_default()))
     }
 
     fn entries(&self) -> impl Iterator<Item = (Key, &[u8])> {
-        self.suffixes().map(|(suffix, value)| ([self.prefix(), suffix].concat(), value))
-    }
-
-    fn rows_in(&self, range: &KeyRange) -> Vec<Row> {
-        let rows = self.entries().skip_while(|(key, _)| *key < range.start).take_while(|(key, _)| *key < range.end);
-        rows.map(|(key, value)| (key, Bytes::copy_from_slice(value))).collect()
+        self.suffixes().map(|(suffix, value)| ([self.prefix, suffix].concat(), value))
     }
 }
 
 /// Keys in ascending order share their searches.
-pub fn multi_get(tree: &Tree, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Value>>> {
+pub fn multi_get(tree: &SummedTree, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Value>>> {
     let mut values = Vec::with_capacity(keys.len());
     let mut keys = keys.iter().map(AsRef::as_ref).peekable();
     while let Some(mut previous) = keys.peek().copied() {
-        let run = Run::at_or_after(tree, previous)?;
-        let prefix = run.as_ref().map_or(&[][..], Run::prefix);
+        let stored = Stored::at_or_after(tree, previous)?;
+        let run = stored.as_ref().map(Stored::open).transpose()?;
+        let prefix = run.as_ref().map_or(&[][..], |run| run.prefix);
         let mut rows = run.iter().flat_map(Run::suffixes).peekable();
-        while let Some(key) = keys.next_if(|key| *key >= previous && run.iter().all(|run| **key <= *run.last_key)) {
+        while let Some(key) = keys.next_if(|key| *key >= previous && stored.iter().all(|run| **key <= *run.last_key)) {
             previous = key;
             values.push(key.strip_prefix(prefix).and_then(|wanted| {
                 while rows.next_if(|(suffix, _)| *suffix < wanted).is_some() {}
@@ -75,25 +111,26 @@ pub fn multi_get(tree: &Tree, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Va
     Ok(values)
 }
 
-pub fn scan(tree: &Tree, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+pub fn scan(tree: &SummedTree, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     if range.is_empty() {
         return Ok(rows);
     }
     match direction {
         Direction::Forward => {
-            for run in tree.range(range.start.as_slice()..).map_ok(Run::new) {
+            for run in Stored::from(tree, &range.start) {
                 let run = run?;
-                rows.extend(run.rows_in(range));
+                rows.extend(run.rows_in(range)?);
                 if rows.len() >= limit || *run.last_key >= *range.end {
                     break;
                 }
             }
         }
         Direction::Backward => {
-            let across_the_end = Run::at_or_after(tree, &range.end)?.map(Ok);
-            for run in across_the_end.into_iter().chain(tree.range::<&[u8], _>(range.bounds()).rev().map_ok(Run::new)) {
-                rows.extend(run?.rows_in(range).into_iter().rev());
+            let across_the_end = Stored::at_or_after(tree, &range.end)?.map(Ok);
+            let inside = tree.range(&range.start, Bound::Excluded(&range.end));
+            for run in across_the_end.into_iter().chain(inside.rev().map_ok(Stored::new)) {
+                rows.extend(run?.rows_in(range)?.into_iter().rev());
                 if rows.len() >= limit {
                     break;
                 }
@@ -104,28 +141,43 @@ pub fn scan(tree: &Tree, range: &KeyRange, direction: Direction, limit: usize) -
     Ok(rows)
 }
 
-pub fn all(tree: &Tree) -> impl Iterator<Item = Result<Row>> + use<> {
+pub fn all(tree: &SummedTree) -> impl Iterator<Item = Result<Row>> + use<> {
     let everything = KeyRange::prefix(Key::new());
-    tree.iter().map(move |entry| Ok(Run::new(entry?).rows_in(&everything))).flatten_ok()
+    Stored::from(tree, &[]).map(move |run| run?.rows_in(&everything)).flatten_ok()
 }
 
-/// Applies journal records, of which the last for each key counts. The caller keeps readers out meanwhile.
-pub fn apply(tree: &SummedTree, mut payload: &[u8]) -> Result<()> {
-    let mut changes: Vec<Change> = std::iter::from_fn(|| next_record(&mut payload)).collect();
+pub fn changes_in(mut payload: &[u8]) -> impl Iterator<Item = Change<'_>> {
+    std::iter::from_fn(move || next_record(&mut payload))
+}
+
+/// Returns what changes to rows do to the entries. Of the changes to one key, the last counts.
+pub fn edits<'a>(tree: &SummedTree, changes: impl Iterator<Item = Change<'a>>) -> Result<Edits> {
+    let mut changes = changes.collect_vec();
     changes.reverse();
     changes.sort_by_key(|(key, _)| *key);
     changes.dedup_by_key(|(key, _)| *key);
+    let mut edits = Edits::default();
     let mut rest = changes.as_slice();
-    while !rest.is_empty() {
-        let (before, inside);
-        let Some(run) = Run::at_or_after(&tree.tree, rest[0].0)? else { return store(tree, &written(rest)) };
+    while let Some((key, _)) = rest.first()
+        && let Some(stored) = Stored::at_or_after(tree, key)?
+    {
+        let (up_to_its_end, later) = rest.split_at(rest.partition_point(|(key, _)| **key <= *stored.last_key));
+        rest = later;
+        if up_to_its_end.last().is_some_and(|(key, _)| *key < stored.prefix()) {
+            store(&mut edits, &written(up_to_its_end));
+            continue;
+        }
+        let run = stored.open()?;
         let first_key = run.entries().next().map(|(key, _)| key).unwrap_or_default();
-        (before, rest) = rest.split_at(rest.partition_point(|(key, _)| **key < *first_key));
-        (inside, rest) = rest.split_at(rest.partition_point(|(key, _)| **key <= *run.last_key));
-        store(tree, &written(before))?;
-        rewrite(tree, &run, inside)?;
+        let (before, inside) = up_to_its_end.split_at(up_to_its_end.partition_point(|(key, _)| **key < *first_key));
+        store(&mut edits, &written(before));
+        if !inside.is_empty() {
+            edits.remove(&stored.last_key, &stored.encoded);
+            rewrite(&mut edits, &run, inside);
+        }
     }
-    Ok(())
+    store(&mut edits, &written(rest));
+    Ok(edits)
 }
 
 fn written<'a>(changes: &[Change<'a>]) -> Vec<(&'a [u8], &'a [u8])> {
@@ -133,8 +185,8 @@ fn written<'a>(changes: &[Change<'a>]) -> Vec<(&'a [u8], &'a [u8])> {
 }
 
 /// The changed stretch becomes a run of its own, so a busy row stops dragging its neighbours along.
-fn rewrite(tree: &SummedTree, run: &Run, changes: &[Change]) -> Result<()> {
-    let Some((lowest, _)) = changes.first() else { return Ok(()) };
+fn rewrite(edits: &mut Edits, run: &Run, changes: &[Change]) {
+    let (lowest, _) = &changes[0];
     let (highest, _) = &changes[changes.len() - 1];
     let entries: Vec<(Key, &[u8])> = run.entries().collect();
     let rows: Vec<(&[u8], &[u8])> = entries.iter().map(|(key, value)| (key.as_slice(), *value)).collect();
@@ -146,14 +198,11 @@ fn rewrite(tree: &SummedTree, run: &Run, changes: &[Change]) -> Result<()> {
             EitherOrBoth::Right((key, value)) | EitherOrBoth::Both(_, (key, value)) => Some((*key, (*value)?)),
         });
     let merged: Vec<_> = merged.collect();
-    if changes.last() == Some(&(&run.last_key, None)) {
-        tree.remove(&run.last_key)?;
-    }
-    [before, &merged, after].into_iter().try_for_each(|rows| store(tree, rows))
+    [before, &merged, after].into_iter().for_each(|rows| store(edits, rows));
 }
 
 /// Stores sorted rows that no other run lies between.
-fn store(tree: &SummedTree, mut rows: &[(&[u8], &[u8])]) -> Result<()> {
+fn store(edits: &mut Edits, mut rows: &[(&[u8], &[u8])]) {
     while let Some((first_key, _)) = rows.first() {
         let mut bytes = 0;
         let fitting = rows.iter().take_while(|(key, value)| {
@@ -164,12 +213,16 @@ fn store(tree: &SummedTree, mut rows: &[(&[u8], &[u8])]) -> Result<()> {
         (run, rows) = rows.split_at(fitting.count().max(1));
         let last_key = run[run.len() - 1].0;
         let shared = first_key.iter().zip(last_key).take_while(|(left, right)| left == right).count();
-        let mut encoded = Vec::with_capacity(bytes);
-        encoded.extend((shared as u16).to_le_bytes());
-        run.iter().for_each(|(key, value)| encode_record(&mut encoded, &key[shared..], Some(value)));
-        tree.insert(last_key, encoded)?;
+        let mut records = Vec::with_capacity(bytes);
+        run.iter().for_each(|(key, value)| encode_record(&mut records, &key[shared..], Some(value)));
+        let compressed =
+            (records.len() >= COMPRESSED_FROM_BYTES).then(|| lz4_flex::block::compress_prepend_size(&records));
+        let (header, body) = match compressed.filter(|compressed| compressed.len() < records.len()) {
+            Some(compressed) => (shared as u16 | IS_COMPRESSED, compressed),
+            None => (shared as u16, records),
+        };
+        edits.insert(last_key, [&header.to_le_bytes(), body.as_slice()].concat());
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -183,8 +236,8 @@ mod tests {
         for seed in 0..8 {
             let mut random = fastrand::Rng::with_seed(seed);
             let db = sled::Config::new().temporary(true).open().unwrap();
-            let tree = Tree::clone(&db);
-            let summed = SummedTree::new(tree.clone()).unwrap();
+            let open = || SummedTree::new(sled::Tree::clone(&db)).unwrap();
+            let tree = open();
             let key =
                 |random: &mut fastrand::Rng| (0..random.usize(1..6)).map(|_| random.u8(..4) * 85).collect::<Key>();
             let mut model = BTreeMap::<Key, Value>::new();
@@ -200,8 +253,9 @@ mod tests {
                     model.remove(&key);
                     model.extend(value.map(|value| (key, value)));
                 }
-                apply(&summed, &payload).unwrap();
-                assert_eq!(summed.checksum(), SummedTree::new(tree.clone()).unwrap().checksum());
+                let edits = edits(&tree, changes_in(&payload)).unwrap();
+                if random.bool() { tree.load(edits) } else { tree.advance(edits, Default::default()) }.unwrap();
+                assert_eq!(tree.checksum(), open().checksum());
                 assert_eq!(all(&tree).map(Result::unwrap).collect_vec(), model.clone().into_iter().collect_vec());
 
                 let mut keys: Vec<Key> = (0..200).map(|_| key(&mut random)).collect();

@@ -1,12 +1,7 @@
 //! sled, as a disposable copy of the journal that answers reads.
-//!
-//! sled's flush does not survive a power cut and damage can panic it, so its folder is reused only when a marker
-//! shows that it is, byte for byte, what a clean stop left at the journal's present position. It may have
-//! been damaged before that stop, so its entries must also add up to the checksum of those that were written.
 
 use std::{
-    fs::{self, File},
-    io,
+    fs,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::mpsc,
@@ -14,33 +9,53 @@ use std::{
 };
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use itertools::Itertools;
+use quick_cache::{Weighter, sync::Cache};
 
-use super::{runs, summed::SummedTree};
+use super::{
+    journal::Position,
+    recent::Recent,
+    runs,
+    summed::{Edits, SummedTree},
+};
 use crate::{
     disk,
-    index::{Direction, Error, KeyRange, Result, Row, Value},
-    model::{Digest, RandomId},
+    index::{Direction, Error, Key, KeyRange, Result, Row, Value},
+    model::RandomId,
 };
 
 const CACHE_BYTES: u64 = 32 << 20;
+const ROW_CACHE_BYTES: u64 = 8 << 20;
+/// The rows of a larger multi-get would only push others out of the cache.
+const CACHED_KEYS: usize = 64;
+/// Readers wait while sled takes this much in.
+const RECENT_BYTES: usize = 512 << 10;
 const REPLAY_BYTES: usize = 16 << 20;
 const DROP_PATIENCE: Duration = Duration::from_secs(5);
-const MARKER: &str = "clean-stop.json";
 
-#[derive(Serialize, Deserialize)]
-struct Marker {
-    folder: String,
-    journal: Digest,
-    content: Digest,
-    /// Older versions kept no checksum of the entries.
-    entries: Option<u64>,
+#[derive(Clone)]
+struct RowBytes;
+
+impl Weighter<Key, Option<Value>> for RowBytes {
+    fn weight(&self, key: &Key, value: &Option<Value>) -> u64 {
+        (128 + key.len() + value.as_ref().map_or(0, Value::len)) as u64
+    }
+}
+
+/// A journalled write, ready to be shown.
+pub enum Prepared {
+    Small(Bytes),
+    /// It goes to sled, with the recent writes.
+    Edits(Edits, Bytes),
 }
 
 pub struct Table {
+    recent: Recent,
+    /// What sled has, or has not, under keys that were looked up.
+    cache: Cache<Key, Option<Value>, RowBytes>,
     entries: SummedTree,
     db: sled::Db,
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Table {
@@ -50,82 +65,117 @@ impl Table {
         Self::open(folder.clone()).inspect_err(|_| drop(fs::remove_dir_all(folder)))
     }
 
-    /// Opens what the last clean stop left, if that is sound. Otherwise empties the directory.
-    pub fn reuse(directory: &Path, journal: Digest) -> Result<Option<Self>> {
-        let marker =
-            fs::read(directory.join(MARKER)).ok().and_then(|json| serde_json::from_slice::<Marker>(&json).ok());
-        let table = marker.filter(|marker| marker.journal == journal).and_then(|marker| {
-            let folder = directory.join(marker.folder.parse::<RandomId>().ok()?.to_string());
-            let table = (hash_folder(&folder).ok()? == marker.content).then(|| Self::open(folder).ok())??;
-            if marker.entries.is_some_and(|checksum| checksum != table.entries.checksum()) {
-                let _ = table.remove();
-                return None;
-            }
-            Some(table)
-        });
-        for entry in disk::if_present(fs::read_dir(directory))?.into_iter().flatten() {
-            let path = entry?.path();
-            if table.as_ref().is_none_or(|table| table.folder != path) {
-                if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
-            }
-        }
-        Ok(table)
-    }
-
-    fn open(folder: PathBuf) -> Result<Self> {
+    /// Reads every entry.
+    pub fn open(folder: PathBuf) -> Result<Self> {
         let db = without_panic(|| Ok(sled::Config::new().path(&folder).cache_capacity(CACHE_BYTES).open()?))?;
         match without_panic(|| SummedTree::new(sled::Tree::clone(&db))) {
-            Ok(entries) => Ok(Self { entries, db, folder }),
+            Ok(entries) => {
+                let cache = Cache::with_weighter(ROW_CACHE_BYTES as usize / 256, ROW_CACHE_BYTES, RowBytes);
+                Ok(Self { recent: Recent::default(), cache, entries, db, folder })
+            }
             Err(error) => drop_aside(db).and(Err(error)),
         }
     }
 
     pub fn multi_get(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Value>>> {
-        runs::multi_get(&self.db, keys)
+        let uses_cache = keys.len() <= CACHED_KEYS;
+        let at_hand = |key| self.recent.get(key).or_else(|| uses_cache.then(|| self.cache.get(key))?);
+        let values = keys.iter().map(|key| at_hand(key.as_ref())).collect_vec();
+        let others = keys.iter().zip(&values).filter(|(_, value)| value.is_none()).map(|(key, _)| key).collect_vec();
+        let stored = runs::multi_get(&self.entries, &others)?;
+        if uses_cache {
+            others.iter().zip(&stored).for_each(|(key, value)| self.cache.insert(key.as_ref().into(), value.clone()));
+        }
+        let mut stored = stored.into_iter();
+        Ok(values.into_iter().map(|value| value.or_else(|| stored.next()).flatten()).collect())
     }
 
     pub fn scan(&self, range: &KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
-        runs::scan(&self.db, range, direction, limit)
+        self.recent.scan(range, direction, limit, |limit| runs::scan(&self.entries, range, direction, limit))
     }
 
+    /// It has had no write since it was opened.
     pub fn rows(&self) -> impl Iterator<Item = Result<Row>> {
-        runs::all(&self.db)
+        runs::all(&self.entries)
     }
 
-    pub fn apply(&self, payload: &[u8]) -> Result<()> {
-        runs::apply(&self.entries, payload)
+    pub fn checksum(&self) -> u64 {
+        self.entries.checksum()
+    }
+
+    /// Returns the place in the journal whose rows it has, if it can vouch for one.
+    pub fn position(&self) -> Result<Option<Position>> {
+        self.entries.position()
+    }
+
+    /// Does the part of a write that readers may go on beside. An empty one hands sled the recent writes.
+    pub fn prepare(&self, payload: Bytes) -> Result<Prepared> {
+        if !payload.is_empty() && self.recent.bytes + payload.len() < RECENT_BYTES {
+            return Ok(Prepared::Small(payload));
+        }
+        let edits = runs::edits(&self.entries, self.recent.changes().chain(runs::changes_in(&payload)))?;
+        Ok(Prepared::Edits(edits, payload))
+    }
+
+    /// Shows a write, after which the journal stood at `position`.
+    pub fn show(&mut self, write: Prepared, position: Position) -> Result<()> {
+        match write {
+            Prepared::Small(payload) => self.recent.add(payload),
+            Prepared::Edits(edits, payload) => {
+                let recent = std::mem::take(&mut self.recent);
+                recent.changes().chain(runs::changes_in(&payload)).for_each(|(key, _)| drop(self.cache.remove(key)));
+                self.entries.advance(edits, position)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands sled all that it lacks.
+    pub fn catch_up(&mut self, position: Position) -> Result<()> {
+        self.show(self.prepare(Bytes::new())?, position)
+    }
+
+    pub fn has_recent_writes(&self) -> bool {
+        self.recent.bytes > 0
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        Ok(self.db.flush().map(drop)?)
+    }
+
+    pub fn bytes_on_disk(&self) -> Result<u64> {
+        Ok(self.db.size_on_disk()?)
+    }
+
+    fn load(&self, payload: &[u8]) -> Result<()> {
+        self.entries.load(runs::edits(&self.entries, runs::changes_in(payload))?)
     }
 
     /// Applies the payloads that `read` visits, many at a time, so that overwritten rows never reach sled.
+    /// Nothing has read or written the table yet.
     pub fn replay(&self, read: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<()>) -> Result<()> {
         let mut gathered = Vec::new();
         read(&mut |payload| {
             if gathered.len() + payload.len() > REPLAY_BYTES {
-                self.apply(&gathered)?;
+                self.load(&gathered)?;
                 gathered.clear();
             }
             if payload.len() > REPLAY_BYTES {
-                return self.apply(&payload);
+                return self.load(&payload);
             }
             gathered.extend_from_slice(&payload);
             Ok(())
         })?;
-        self.apply(&gathered)
+        self.load(&gathered)
     }
 
-    /// Closes sled, and marks its folder as matching this state of the journal.
-    pub fn close(self, journal: Digest) -> Result<()> {
-        let Self { entries, db, folder } = self;
-        let checksum = entries.checksum();
-        db.flush()?;
-        drop((entries, db));
-        let name = folder.file_name().unwrap_or_default().to_string_lossy().into();
-        let marker = Marker { folder: name, journal, content: hash_folder(&folder)?, entries: Some(checksum) };
-        Ok(fs::write(folder.with_file_name(MARKER), serde_json::to_vec(&marker).map_err(io::Error::from)?)?)
+    /// Returns its folder.
+    pub fn close(self) -> Result<PathBuf> {
+        self.flush().map(|()| self.folder)
     }
 
     pub fn remove(self) -> Result<()> {
-        let Self { entries, db, folder } = self;
+        let Self { entries, db, folder, .. } = self;
         drop_aside((entries, db))?;
         disk::if_present(fs::remove_dir_all(folder))?;
         Ok(())
@@ -142,21 +192,6 @@ fn drop_aside(sled: impl Send + 'static) -> Result<()> {
     std::thread::Builder::new().name("sled-drop".into()).spawn(move || drop((sled, dropping)))?;
     let _ = dropped.recv_timeout(DROP_PATIENCE);
     Ok(())
-}
-
-fn hash_folder(folder: &Path) -> io::Result<Digest> {
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.sort();
-    let mut hasher = blake3::Hasher::new();
-    for path in paths {
-        hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
-        if path.is_dir() {
-            hasher.update(&hash_folder(&path)?.0);
-        } else {
-            hasher.update_reader(File::open(path)?)?;
-        }
-    }
-    Ok(hasher.finalize().into())
 }
 
 impl From<sled::Error> for Error {

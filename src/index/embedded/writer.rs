@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::{
     engine::Engine,
     frame::{encode_record, record_bytes},
-    journal::Journal,
+    journal::{Journal, Position},
     table::Table,
 };
 use crate::index::{Addition, Durability, Key, Op, Outcome, Result, Value};
@@ -26,6 +26,8 @@ const GROUP_BYTES: usize = 8 << 20;
 const OWN_FRAME_BYTES: usize = 4 << 20;
 /// The longest that a deferred write stays unsynced, and the pause after which the journal is sealed.
 const SETTLE_AFTER: Duration = Duration::from_millis(200);
+const MEASURE_EVERY: Duration = Duration::from_millis(20);
+const MEASURE_AFTER_BYTES: usize = 1 << 20;
 
 pub struct Request {
     pub ops: Vec<Op>,
@@ -53,12 +55,13 @@ impl Request {
 pub struct Log {
     pub journal: Journal,
     deferred: Vec<u8>,
+    deferred_checksum: crc32fast::Hasher,
     deferred_since: Instant,
 }
 
 impl Log {
     pub fn new(journal: Journal) -> Self {
-        Self { journal, deferred: Vec::new(), deferred_since: Instant::now() }
+        Self { journal, deferred: Vec::new(), deferred_checksum: Default::default(), deferred_since: Instant::now() }
     }
 
     fn record(&mut self, payload: &[u8], durability: Durability) -> Result<()> {
@@ -76,9 +79,15 @@ impl Log {
         }
         self.deferred.extend_from_slice(payload);
         if durability == Durability::Synced || self.deferred_since.elapsed() >= SETTLE_AFTER {
-            self.flush().inspect_err(|_| self.deferred.truncate(earlier_bytes))?;
+            return self.flush().inspect_err(|_| self.deferred.truncate(earlier_bytes));
         }
+        self.deferred_checksum.update(payload);
         Ok(())
+    }
+
+    /// The place that readers have come to.
+    pub fn position(&self) -> Position {
+        self.journal.position(self.deferred.len(), self.deferred_checksum.clone().finalize())
     }
 
     /// The records that readers have seen and the journal does not have yet.
@@ -90,6 +99,7 @@ impl Log {
         if !self.deferred.is_empty() {
             self.journal.append(&self.deferred)?;
             self.deferred = Vec::new();
+            self.deferred_checksum.reset();
         }
         Ok(())
     }
@@ -103,14 +113,20 @@ impl Log {
 /// Serves requests until their channel closes.
 pub fn run(engine: &Arc<Engine>, requests: &std::sync::mpsc::Receiver<Request>) {
     use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
+    let mut measured_at = Instant::now();
+    let mut unmeasured_bytes = 0;
     loop {
         let received = requests.recv_timeout(SETTLE_AFTER);
-        engine.reserve.tend();
+        if measured_at.elapsed() >= MEASURE_EVERY || unmeasured_bytes >= MEASURE_AFTER_BYTES {
+            engine.measure_disk();
+            measured_at = Instant::now();
+            unmeasured_bytes = 0;
+        }
         let first = match received {
             Ok(request) => request,
             Err(Timeout) => {
                 // A failure here meets the next write again, and is reported to its caller.
-                let _ = engine.log.lock().settle();
+                let _ = engine.settle();
                 continue;
             }
             Err(Disconnected) => return,
@@ -126,6 +142,7 @@ pub fn run(engine: &Arc<Engine>, requests: &std::sync::mpsc::Receiver<Request>) 
             bytes += request.payload_bytes();
             group.push(request);
         }
+        unmeasured_bytes += bytes;
         let outcomes = commit(engine, &mut group, bytes);
         for (position, request) in group.into_iter().enumerate() {
             let outcome = outcomes.as_ref().map(|outcomes| outcomes[position].clone()).map_err(Clone::clone);
@@ -147,7 +164,7 @@ fn commit(engine: &Engine, requests: &mut [Request], payload_bytes: usize) -> Re
     if !payload.is_empty() {
         let synced = requests.iter().any(|request| request.durability == Durability::Synced);
         log.record(&payload, if synced { Durability::Synced } else { Durability::Deferred })?;
-        engine.apply(&payload)?;
+        engine.apply(payload.into(), log.position())?;
     }
     Ok(outcomes)
 }

@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use itertools::Itertools;
+
 use super::{format1, output::Output};
 use crate::{
     db::{Db, Owner, RowSet, Rows, Value},
@@ -158,18 +160,19 @@ impl OldBatch {
         old: Option<&format1::Head>,
         now: Time,
     ) -> Result<()> {
+        let blobs = self.files.values().filter_map(|file| file.location).unique().counts_by(|location| location.pack);
         for (pack, row) in &self.packs {
             if row.version < life.first_version {
                 let garbage = Garbage { since: now, grace_seconds: 0, erased_at: Some(now) };
                 output.write.put(UNOWNED_PACKS.rows().at(pack), &UnownedPackRow::Garbage(garbage));
             } else {
                 let is_damaged = old.is_some_and(|old| old.damaged_packs.contains(pack));
-                output.write.put(
-                    PACKS.of(&self.address).at(pack),
-                    &PackRow { is_damaged, ..PackRow::new(FIRST_LIFE, row.bytes) },
-                );
-                life.blob_bytes += row.bytes;
-                life.damaged_packs += u64::from(is_damaged);
+                let row = PackRow {
+                    is_damaged,
+                    ..PackRow::new(FIRST_LIFE, blobs.get(pack).map_or(0, |count| *count as u64), row.bytes)
+                };
+                output.write.put(PACKS.of(&self.address).at(pack), &row);
+                life.add_pack(&row);
             }
             output.flush_if_due().await?;
         }

@@ -35,7 +35,7 @@ pub async fn upgrade(db: &Db, packs: &Packs, spool: &Spool, clock: &Clock, store
         let work = async {
             let mut output = Output::take_over(db).await?;
             convert(db, &mut output, clock.now()).await?;
-            packs.write_stamp(store, spool).await?;
+            packs.write_stamp(store).await?;
             output.finish().await
         };
         match work.await {

@@ -9,7 +9,9 @@ use super::{Ledger, scale};
 use crate::support::*;
 
 const CALLS: &str =
-    "openat,mkdir,rename,renameat,renameat2,unlink,unlinkat,write,pwrite64,writev,ftruncate,fsync,fdatasync";
+    "openat,mkdir,rename,renameat,renameat2,unlink,unlinkat,write,pwrite64,writev,ftruncate,fsync,fdatasync,syncfs";
+/// More small uploads in a row than are synced one by one.
+const BURST: usize = 40;
 
 enum Change {
     Write(usize, Vec<u8>),
@@ -59,6 +61,12 @@ fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
+impl Node {
+    fn sync(&mut self) {
+        self.unsynced.drain(..).for_each(|unsynced| change(&mut self.synced, &unsynced));
+    }
+}
+
 impl Disk {
     fn name(&mut self, naming: Naming) {
         rename(&mut self.names, &naming);
@@ -81,9 +89,9 @@ impl Disk {
             ("rename" | "renameat" | "renameat2", _) => self.name(vec![(paths[0].clone(), None), (path.clone(), node)]),
             ("unlink" | "unlinkat", _) => self.name(vec![(path.clone(), None)]),
             ("ftruncate", Some(node)) => self.nodes[node].unsynced.push(Change::Resize(last_number())),
-            ("write" | "pwrite64", Some(node)) => {
+            ("write" | "writev" | "pwrite64", Some(node)) => {
                 let node = &mut self.nodes[node];
-                let offset = if call == "write" { std::mem::replace(&mut node.position, 0) } else { last_number() };
+                let offset = if call != "pwrite64" { std::mem::replace(&mut node.position, 0) } else { last_number() };
                 node.position = offset + result;
                 node.unsynced.push(Change::Write(offset, data[..result].into()));
             }
@@ -91,9 +99,11 @@ impl Disk {
                 for (_, naming) in self.unsynced_names.extract_if(.., |(folder, _)| folder == path) {
                     rename(&mut self.synced_names, &naming);
                 }
-                if let Some(Node { synced, unsynced, .. }) = node.map(|node| &mut self.nodes[node]) {
-                    unsynced.drain(..).for_each(|unsynced| change(synced, &unsynced));
-                }
+                node.into_iter().for_each(|node| self.nodes[node].sync());
+            }
+            ("syncfs", _) => {
+                self.unsynced_names.drain(..).for_each(|(_, naming)| rename(&mut self.synced_names, &naming));
+                self.nodes.iter_mut().for_each(Node::sync);
             }
             _ => return false,
         }
@@ -158,6 +168,14 @@ fn a_power_cut_at_any_step_of_a_commit_a_checkpoint_or_a_repack_loses_nothing_ac
             repacked += if is_sweep { reply.json()["repacked_packs"].as_u64().unwrap() } else { 0 };
             ledger.confirm();
         }
+        let before_burst = promises.len();
+        for n in 0..BURST {
+            let stored = pages(n, 1, 100);
+            ledger.in_doubt = Some((format!("burst-{n}"), Some(stored.clone())));
+            promises.push(ledger.clone());
+            server.store(&format!("burst-{n}"), stored);
+            ledger.confirm();
+        }
         promises.push(ledger);
         server.stop();
 
@@ -176,11 +194,15 @@ fn a_power_cut_at_any_step_of_a_commit_a_checkpoint_or_a_repack_loses_nothing_ac
             let paths: Vec<String> = paths
                 .filter_map(|path| Some(str::from_utf8(path).ok()?.strip_prefix(data.to_str()?)?.into()))
                 .collect();
-            let written = strings.get(1).map_or(&[][..], Vec::as_slice);
+            let written = &strings.get(1..).unwrap_or_default().concat();
             let result = result.split('<').next().unwrap().parse().unwrap();
             if written.starts_with(b"HTTP/1.1 2") {
                 answered += 1;
             } else if !disk.replay(call, arguments, &paths, written, result) {
+                continue;
+            }
+            // The uploads of the burst are all alike, so a sample of their steps will do.
+            if answered >= before_burst && !["syncfs", "unlink", "unlinkat"].contains(&call) && random.u8(..8) > 0 {
                 continue;
             }
             for chance in [0.0, random.f64()] {

@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use batchvault::{
     index::{self, Compaction, Direction, Durability, Index, Key, KeyRange, Op, Outcome, Row},
-    packs::{self, ReadShape, SpoolFile, Storage},
+    packs::{self, PackLog, ReadShape, Sealed, Storage},
     throttle::Throttle,
 };
 use bytes::Bytes;
@@ -133,9 +133,13 @@ impl Index for Hooked<dyn Index> {
 
 #[async_trait]
 impl Storage for Hooked<dyn Storage> {
-    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> packs::Result<()> {
+    async fn publish(&self, path: &str, content: Sealed) -> packs::Result<()> {
         self.0.pass(Step::Publish).await;
-        self.1.publish(path, file).await
+        self.1.publish(path, content).await
+    }
+
+    fn log(&self) -> Option<&PackLog> {
+        self.1.log()
     }
 
     async fn read(&self, path: &str, range: Range<u64>) -> packs::Result<Bytes> {

@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use batchvault::{
     index::{self, Compaction, Direction, Durability, Index, Key, KeyRange, Op, Outcome, Row},
-    packs::{self, ReadShape, SpoolFile, Storage},
+    packs::{self, PackLog, ReadShape, Sealed, Storage},
     throttle::Throttle,
 };
 use bytes::Bytes;
@@ -177,9 +177,16 @@ impl Index for Probed<dyn Index> {
 
 #[async_trait]
 impl Storage for Probed<dyn Storage> {
-    async fn publish(&self, path: &str, file: Arc<SpoolFile>) -> packs::Result<()> {
-        self.0.cost.lock().published_bytes += file.as_file().metadata()?.len();
-        self.1.publish(path, file).await
+    async fn publish(&self, path: &str, content: Sealed) -> packs::Result<()> {
+        self.0.cost.lock().published_bytes += match &content {
+            Sealed::File(file) => file.as_file().metadata()?.len(),
+            Sealed::Small(bytes) => bytes.len() as u64,
+        };
+        self.1.publish(path, content).await
+    }
+
+    fn log(&self) -> Option<&PackLog> {
+        self.1.log()
     }
 
     async fn read(&self, path: &str, range: Range<u64>) -> packs::Result<Bytes> {

@@ -7,13 +7,13 @@ use batchvault::{
     db::{Db, Write},
     index::{Direction, Durability, KeyRange, Op},
     model::{Address, PackId},
-    packs::{Packs, Spool},
+    packs::{Packs, Sealed},
     schema::{FIRST_LIFE, PACKS, PackRow},
 };
 use futures_util::TryStreamExt;
 use memchr::memmem;
 
-use super::{Files, Server, chosen, embedded, postgres, read_folder, runtime, temp_dir, write_folder};
+use super::{Files, Server, chosen, embedded, postgres, read_folder, runtime, write_folder};
 
 type Rows = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -152,7 +152,7 @@ impl Server {
         let pack = PackId::generate();
         let address = Address::new("claims".parse().unwrap(), batch.parse().unwrap());
         let mut write = Write::default();
-        write.put(PACKS.of(&address).at(&pack), &PackRow::new(FIRST_LIFE, 0));
+        write.put(PACKS.of(&address).at(&pack), &PackRow::new(FIRST_LIFE, 0, 0));
         self.runtime.block_on(async {
             publish(self.raw_packs(), &Packs::path(pack), bytes).await;
             Db::new(self.raw_index().clone()).write(write).await.unwrap();
@@ -170,9 +170,11 @@ impl Server {
 }
 
 async fn publish(packs: &Packs, path: &str, bytes: Vec<u8>) {
-    let folder = temp_dir();
-    let file = Spool::open(folder.path(), || 0).unwrap().small_file(bytes).await.unwrap();
-    packs.storage.publish(path, file).await.unwrap();
+    packs.storage.publish(path, Sealed::Small(bytes.into())).await.unwrap();
+    // Else the log would put back what a test goes on to damage.
+    if let Some(log) = packs.storage.log() {
+        log.settle().await.unwrap();
+    }
 }
 
 fn embedded_copy(store: &Path, folder: &Path) -> Backend {

@@ -1,0 +1,321 @@
+//! Lets many small packs share one sync.
+//!
+//! A small pack is appended to a log, which is synced once for all that wait. Its own file is written straight after,
+//! so everything else finds it where it always is, but is synced with the others a moment later. Then the log goes.
+//! After a crash the log gives back whatever the files lack.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fs::{self, File, OpenOptions},
+    io::{self, BufReader, IoSlice, Read, Write},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Weak, mpsc},
+    thread,
+    time::Duration,
+};
+
+use bytes::{Buf, Bytes};
+use itertools::Itertools;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
+
+use super::{Error, Packs, Result, draft::SMALL_PACK_BYTES};
+use crate::{
+    disk::{self, blocking},
+    model::{PackId, RandomId},
+};
+
+const FOLDER: &str = "pack-log";
+const SETTLE_EVERY: Duration = Duration::from_millis(500);
+const GROUP_PACKS: usize = 256;
+/// Uploads wait once the disk is this far behind.
+const MAX_SEGMENT_BYTES: u64 = 512 << 20;
+/// More files than this are synced by one call for their whole file system.
+const FEW_FILES: usize = 16;
+const HEADER_BYTES: usize = 24;
+
+pub struct PackLog {
+    files: Arc<Files>,
+    requests: mpsc::Sender<Request>,
+    /// What an earlier process left. Its packs are whole again, but the index may not know them.
+    recovered: Mutex<Vec<Segment>>,
+}
+
+/// Locks are taken in the order of the fields.
+#[derive(Default)]
+struct Files {
+    root: PathBuf,
+    /// The segments whose packs could not be synced. It is held while any are being synced.
+    failed: Mutex<Vec<Segment>>,
+    open: Mutex<Option<(File, Segment)>>,
+    /// The packs of all those.
+    unsettled: Mutex<HashSet<PackId>>,
+    held: Mutex<HashMap<PackId, Held>>,
+    released: Condvar,
+}
+
+#[derive(PartialEq)]
+enum Held {
+    Waiting,
+    Abandoned,
+}
+
+/// Keeps a pack in the log. If it is dropped and not released, the pack's file goes when the log does.
+pub struct Hold<'a>(&'a Files, PackId);
+
+impl Hold<'_> {
+    pub fn release(self) {
+        let mut held = self.0.held.lock();
+        if held.get(&self.1) == Some(&Held::Waiting) {
+            held.remove(&self.1);
+        }
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.0.held.lock().entry(self.1).and_modify(|held| *held = Held::Abandoned);
+        self.0.released.notify_all();
+    }
+}
+
+struct Segment {
+    path: PathBuf,
+    packs: Vec<PackId>,
+    bytes: u64,
+}
+
+struct Request {
+    pack: PackId,
+    content: Bytes,
+    reply: oneshot::Sender<Result<()>>,
+}
+
+impl PackLog {
+    /// The caller holds the lock on the data directory.
+    pub fn open(root: &Path) -> io::Result<Self> {
+        let recovered = Self::recover(root)?.into();
+        let files = Arc::new(Files { root: root.into(), ..Files::default() });
+        let (requests, received) = mpsc::channel();
+        let shared = files.clone();
+        thread::Builder::new().name("pack-log".into()).spawn(move || shared.serve(&received))?;
+        let shared = Arc::downgrade(&files);
+        thread::Builder::new().name("pack-sync".into()).spawn(move || keep_settling(&shared))?;
+        Ok(Self { files, requests, recovered })
+    }
+
+    /// Tells whether a process has left packs here that a power cut may have torn.
+    pub fn is_left_in(root: &Path) -> bool {
+        fs::read_dir(root.join(FOLDER)).is_ok_and(|mut entries| entries.next().is_some())
+    }
+
+    fn recover(root: &Path) -> io::Result<Vec<Segment>> {
+        let entries = disk::if_present(fs::read_dir(root.join(FOLDER)))?.into_iter().flatten();
+        entries.map(|entry| rewrite_packs(root, entry?.path(), |_| true)).collect()
+    }
+
+    /// Returns the packs that were recovered. They stay in the log until [`Self::forget_recovered`].
+    pub fn recovered(&self) -> Vec<PackId> {
+        self.recovered.lock().iter().flat_map(|segment| &segment.packs).copied().collect()
+    }
+
+    pub async fn forget_recovered(&self) -> Result<()> {
+        let segments = std::mem::take(&mut *self.recovered.lock());
+        Ok(blocking(move || segments.iter().try_for_each(|segment| disk::remove_durably(&segment.path))).await?)
+    }
+
+    /// For a pack that is about to be published, and that only the log may know of after a crash.
+    pub fn hold(&self, pack: PackId) -> Hold<'_> {
+        self.files.held.lock().insert(pack, Held::Waiting);
+        Hold(&self.files, pack)
+    }
+
+    /// Returns once the pack can be read, and would survive a power cut.
+    pub(super) async fn publish(&self, pack: PackId, content: Bytes) -> Result<()> {
+        let stopped = || Error::Unavailable("the thread of the pack log has stopped".into());
+        let (reply, outcome) = oneshot::channel();
+        self.requests.send(Request { pack, content, reply }).map_err(|_| stopped())?;
+        outcome.await.map_err(|_| stopped())?
+    }
+
+    /// Tells whether a pack is in the log. It is from before its file is begun.
+    pub fn has(&self, pack: PackId) -> bool {
+        self.files.unsettled.lock().contains(&pack)
+    }
+
+    /// Syncs the file of every pack that has been published, and takes those packs out of the log.
+    pub async fn settle(&self) -> Result<()> {
+        let files = self.files.clone();
+        Ok(blocking(move || files.settle()).await?)
+    }
+}
+
+impl Drop for PackLog {
+    fn drop(&mut self) {
+        // What this leaves, the next start recovers.
+        let _ = self.files.settle();
+    }
+}
+
+fn keep_settling(files: &Weak<Files>) {
+    loop {
+        thread::sleep(SETTLE_EVERY);
+        match files.upgrade().map(|files| files.settle()) {
+            None => return,
+            Some(Err(error)) => tracing::error!(%error, "small packs could not be synced, and stay in their log"),
+            Some(Ok(())) => {}
+        }
+    }
+}
+
+impl Files {
+    fn serve(&self, requests: &mpsc::Receiver<Request>) {
+        while let Ok(first) = requests.recv() {
+            let group = std::iter::once(first).chain(requests.try_iter()).take(GROUP_PACKS).collect_vec();
+            // The lock keeps a segment from being settled before its packs have their files.
+            let mut open = self.open.lock();
+            let logged = self.append(&mut open, &group).map_err(Error::from);
+            let written = |request: &Request| Ok(write_pack(&self.root, request.pack, &request.content)?);
+            let outcomes = group.iter().map(|request| logged.clone().and_then(|()| written(request))).collect_vec();
+            let failures = group.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_err()).collect_vec();
+            self.held.lock().extend(failures.iter().map(|(request, _)| (request.pack, Held::Abandoned)));
+            let is_full = open.as_ref().is_some_and(|(_, segment)| segment.bytes > MAX_SEGMENT_BYTES);
+            drop(open);
+            if is_full || !failures.is_empty() {
+                // Nothing may follow a torn record, and no start should have to write a pack that could not be.
+                // The other thread reports it if this fails.
+                self.released.notify_all();
+                let _ = self.settle();
+            }
+            group.into_iter().zip(outcomes).for_each(|(request, outcome)| drop(request.reply.send(outcome)));
+        }
+    }
+
+    fn append(&self, open: &mut Option<(File, Segment)>, group: &[Request]) -> io::Result<()> {
+        let (file, segment) = match open {
+            Some(open) => open,
+            None => open.insert(self.create_segment()?),
+        };
+        segment.packs.extend(group.iter().map(|request| request.pack));
+        self.unsettled.lock().extend(group.iter().map(|request| request.pack));
+        let headers = group.iter().map(|request| header(request.pack, &request.content)).collect_vec();
+        let records = headers.iter().zip(group).flat_map(|(header, request)| [header.as_slice(), &request.content]);
+        let mut slices = records.map(IoSlice::new).collect_vec();
+        let mut rest = slices.as_mut_slice();
+        while !rest.is_empty() {
+            let written = file.write_vectored(rest)?;
+            segment.bytes += written as u64;
+            IoSlice::advance_slices(&mut rest, written);
+        }
+        file.sync_data()
+    }
+
+    fn create_segment(&self) -> io::Result<(File, Segment)> {
+        let folder = self.root.join(FOLDER);
+        disk::create_directory(&folder)?;
+        let path = folder.join(RandomId::generate().to_string());
+        let file = File::create_new(&path)?;
+        disk::sync_directory(&folder)?;
+        Ok((file, Segment { path, packs: Vec::new(), bytes: 0 }))
+    }
+
+    fn settle(&self) -> io::Result<()> {
+        let mut failed = self.failed.lock();
+        let open = self.open.lock().take();
+        if let Some((file, segment)) = open
+            && sync_packs(&self.root, &segment.packs, &file).and_then(|()| self.forget(&segment)).is_err()
+        {
+            failed.push(segment);
+        }
+        // After a failed sync the kernel may have dropped the pages, so only writing them again proves anything.
+        let is_wanted = |pack| self.held.lock().get(&pack) != Some(&Held::Abandoned);
+        let mut outcome = Ok(());
+        failed.retain(|segment| {
+            let rewritten = disk::if_present(rewrite_packs(&self.root, segment.path.clone(), is_wanted));
+            rewritten.and_then(|_| self.forget(segment)).map_err(|error| outcome = Err(error)).is_err()
+        });
+        outcome
+    }
+
+    fn forget(&self, segment: &Segment) -> io::Result<()> {
+        for pack in &segment.packs {
+            let mut held = self.held.lock();
+            self.released.wait_while(&mut held, |held| held.get(pack) == Some(&Held::Waiting));
+            if held.contains_key(pack) {
+                drop(held);
+                disk::remove_durably(&self.root.join(Packs::path(*pack)))?;
+            }
+        }
+        disk::remove_durably(&segment.path)?;
+        for pack in &segment.packs {
+            self.unsettled.lock().remove(pack);
+            self.held.lock().remove(pack);
+        }
+        Ok(())
+    }
+}
+
+fn header(pack: PackId, content: &[u8]) -> Vec<u8> {
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(&pack.0);
+    checksum.update(content);
+    [&pack.0[..], &(content.len() as u32).to_le_bytes(), &checksum.finalize().to_le_bytes()].concat()
+}
+
+/// Returns `None` at the end, and at a record that a crash has torn. No such record was acknowledged.
+fn read_record(log: &mut impl Read) -> io::Result<Option<(PackId, Vec<u8>)>> {
+    let mut read = |bytes: usize| {
+        let mut buffer = Vec::new();
+        log.by_ref().take(bytes as u64).read_to_end(&mut buffer).map(|_| buffer)
+    };
+    let stored = read(HEADER_BYTES)?;
+    let Some((id, mut rest)) = stored.split_first_chunk().filter(|_| stored.len() == HEADER_BYTES) else {
+        return Ok(None);
+    };
+    let pack = RandomId(*id);
+    let content = read(SMALL_PACK_BYTES.min(rest.get_u32_le() as usize))?;
+    Ok((header(pack, &content) == stored).then_some((pack, content)))
+}
+
+/// Writes the packs of a segment again, and syncs them.
+fn rewrite_packs(root: &Path, path: PathBuf, is_wanted: impl Fn(PackId) -> bool) -> io::Result<Segment> {
+    let mut log = BufReader::new(File::open(&path)?);
+    let mut packs = Vec::new();
+    while let Some((pack, content)) = read_record(&mut log)? {
+        if is_wanted(pack) {
+            write_pack(root, pack, &content)?;
+            packs.push(pack);
+        }
+    }
+    sync_packs(root, &packs, log.get_ref())?;
+    Ok(Segment { path, packs, bytes: 0 })
+}
+
+/// It never truncates, so writing a pack again needs no more disk and disturbs no reader.
+fn write_pack(root: &Path, pack: PackId, content: &[u8]) -> io::Result<()> {
+    let path = root.join(Packs::path(pack));
+    let create = || OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(&path);
+    let file = match disk::if_present(create())? {
+        Some(file) => file,
+        None => disk::create_directory(disk::parent(&path)).and_then(|()| create())?,
+    };
+    file.write_all_at(content, 0)
+}
+
+/// `segment` has been open since before the packs were written.
+fn sync_packs(root: &Path, packs: &[PackId], segment: &File) -> io::Result<()> {
+    let paths = packs.iter().map(|pack| root.join(Packs::path(*pack))).collect_vec();
+    let folders: BTreeSet<&Path> = paths.iter().map(|path| disk::parent(path)).collect();
+    let device = segment.metadata()?.dev();
+    let is_beside = |folder: &&Path| folder.metadata().is_ok_and(|folder| folder.dev() == device);
+    if paths.len() > FEW_FILES && folders.iter().all(is_beside) && disk::sync_file_system(segment)? {
+        return Ok(());
+    }
+    // A pack whose own write failed has no file, and perhaps no folder.
+    let top = root.join("packs");
+    for path in paths.iter().map(PathBuf::as_path).chain(folders).chain([top.as_path()]) {
+        disk::if_present(File::open(path).and_then(|file| file.sync_all()))?;
+    }
+    Ok(())
+}
