@@ -6,14 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail, ensure};
-use futures_util::TryStreamExt;
+use anyhow::{Context, ensure};
 
-use super::exit::Failure;
 use crate::{
-    disk::{self, blocking},
-    model::{Blob, Digest, FileName, Location, Time},
-    packs::Packs,
+    disk,
+    model::{Digest, FileName, Time},
 };
 
 /// Ends the name of a file that is still being written.
@@ -41,7 +38,7 @@ pub struct Partial {
     target: PathBuf,
 }
 
-fn cannot_write(path: &Path) -> String {
+pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {path:?}")
 }
 
@@ -52,7 +49,15 @@ impl Partial {
     }
 
     pub fn clear(&mut self) -> anyhow::Result<()> {
-        self.file.set_len(0).and_then(|()| self.file.rewind()).with_context(|| cannot_write(&self.target))
+        // ext4 writes a file out at once when it is closed after a truncation.
+        let mut clear = || {
+            if self.file.metadata()?.len() == 0 {
+                Ok(())
+            } else {
+                self.file.set_len(0).and_then(|()| self.file.rewind())
+            }
+        };
+        clear().with_context(|| cannot_write(&self.target))
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
@@ -118,41 +123,5 @@ impl Target {
         let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::CREATE | rustix::fs::OFlags::NOFOLLOW;
         let file = rustix::fs::open(&path, flags, 0o666.into()).with_context(|| cannot_write(&self.path))?;
         Ok(Partial { file: file.into(), path, target: self.path.clone() })
-    }
-
-    /// Copies a blob out of its pack, against its BLAKE3. A different file that is already there stays.
-    pub async fn extract(
-        self,
-        packs: &Packs,
-        blob: Blob,
-        location: Option<Location>,
-        modified_at: Time,
-    ) -> anyhow::Result<()> {
-        let mut pieces = packs.read_blob(blob, location);
-        let runtime = tokio::runtime::Handle::current();
-        blocking(move || {
-            match self.existing(blob.size, blob.blake3)? {
-                Existing::Same => return Ok(()),
-                Existing::Different => bail!("{:?} is already there, and differs", self.path),
-                Existing::Nothing => {}
-            }
-            let mut partial = self.open_partial(blob.blake3)?;
-            let mut hasher = blake3::Hasher::new();
-            let mut copy = || {
-                partial.clear()?;
-                while let Some(piece) = runtime.block_on(pieces.try_next())? {
-                    hasher.update(&piece);
-                    partial.write(&piece)?;
-                }
-                ensure!(
-                    Digest::from(hasher.finalize()) == blob.blake3,
-                    Failure::Damage("it does not match its BLAKE3".into())
-                );
-                Ok(())
-            };
-            copy().inspect_err(|_| partial.discard()).with_context(|| cannot_write(&self.path))?;
-            partial.finish(modified_at, false)
-        })
-        .await
     }
 }

@@ -2,6 +2,7 @@
 
 mod client;
 mod exit;
+mod extract;
 mod folder;
 mod ls;
 mod output;

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::{
     exit::Setbacks,
+    extract::{Extraction, extract},
     folder::Target,
     output::{self, Format, count},
     scan::nested_name,
@@ -66,7 +67,7 @@ impl Salvage {
             }
         }
         for ((collection, batch), ids) in &batches {
-            let extractions = stream::iter(newest_first(packs, ids).await?).map(async |(pack, file, is_newest)| {
+            let extractions = newest_first(packs, ids).await?.into_iter().map(|(pack, file, is_newest)| {
                 let TrailerFile { name, written_at, offset, size, blake3, crc32 } = file;
                 let mut outer = collection.as_str().to_owned();
                 let mut inner = batch.folder_name();
@@ -75,13 +76,11 @@ impl Salvage {
                     inner += &format!("@{written_at}").replace(':', "-");
                 }
                 let target = Target::new(&self.out, &nested_name(&outer, &inner, &name));
-                let location = Location { pack, offset };
-                target
-                    .extract(packs, Blob { size, blake3, crc32 }, (size > 0).then_some(location), written_at)
-                    .await
-                    .map(|()| bar.inc(size))
+                let location = (size > 0).then_some(Location { pack, offset });
+                Extraction { target, blob: Blob { size, blake3, crc32 }, location, modified_at: written_at }
             });
-            let outcomes: Vec<_> = extractions.buffered(READS_AT_ONCE).collect().await;
+            let outcomes = extract(packs, extractions.collect()).map_ok(|size| bar.inc(size));
+            let outcomes: Vec<_> = outcomes.collect().await;
             outcomes.into_iter().for_each(|outcome| outcome.map_or_else(&mut fail, |()| written += 1));
         }
         bar.finish_and_clear();
@@ -95,8 +94,9 @@ impl Salvage {
 /// Each content of each name once, and whether no newer file or folder has its place.
 async fn newest_first(packs: &Packs, ids: &[PackId]) -> anyhow::Result<Vec<(PackId, TrailerFile, bool)>> {
     let mut files = Vec::new();
-    for pack in ids {
-        files.extend(packs.trailer(*pack).await?.files.into_iter().map(|file| (*pack, file)));
+    let mut trailers = stream::iter(ids).map(async |pack| (*pack, packs.trailer(*pack).await)).buffered(READS_AT_ONCE);
+    while let Some((pack, trailer)) = trailers.next().await {
+        files.extend(trailer?.files.into_iter().map(|file| (pack, file)));
     }
     files.sort_by_key(|(_, file)| std::cmp::Reverse(file.written_at));
     let mut contents = HashSet::new();

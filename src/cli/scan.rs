@@ -2,18 +2,21 @@
 
 use std::{path::PathBuf, pin::pin};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use super::{exit::Setbacks, folder::Target, output};
+use super::{
+    exit::Setbacks,
+    extract::{self, Extraction},
+    folder::Target,
+    output,
+};
 use crate::{
     backup::snapshot::{Found, Search, Shard, Snapshot},
     http::views::{FileView, select},
     model::{BatchId, CollectionName, Columns, Condition, FileEntry, FileName, Time},
     search::{BatchFilter, FileFilter},
 };
-
-const EXTRACTIONS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Scan {
@@ -113,10 +116,14 @@ impl Scan {
         while let Some((lines, files)) = groups.try_next().await?.transpose()? {
             output::bytes(&lines)?;
             let Some(folder) = &extract else { continue };
-            let extractions = stream::iter(files).map(|FileEntry { name, file, .. }| {
-                Target::new(folder, &name).extract(&snapshot.packs, file.blob, file.location, file.modified_at)
-            });
-            let outcomes: Vec<_> = extractions.buffered(EXTRACTIONS_AT_ONCE).collect().await;
+            let extraction = |FileEntry { name, file, .. }| Extraction {
+                target: Target::new(folder, &name),
+                blob: file.blob,
+                location: file.location,
+                modified_at: file.modified_at,
+            };
+            let outcomes: Vec<_> =
+                extract::extract(&snapshot.packs, files.into_iter().map(extraction).collect()).collect().await;
             outcomes.into_iter().filter_map(Result::err).for_each(|error| setbacks.add(error));
         }
         setbacks.finish("file", "written")
