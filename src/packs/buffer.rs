@@ -3,13 +3,11 @@
 //! Filling the page cache costs more than hashing does, and an archive seldom reads what it has just written. So whole
 //! pages go to the disk directly, which needs them at the same place within a page in memory as in the file.
 
-use std::{io, os::unix::fs::FileExt};
-
-use super::SpoolFile;
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 
 pub const PAGE_BYTES: usize = 4096;
 /// Less than this is not worth waiting for the disk.
-const DIRECT_BYTES: usize = 256 << 10;
+const DIRECT_BYTES: usize = 64 << 10;
 /// Room for a small trailer or a table, so that adding one moves nothing.
 const SPARE_BYTES: usize = 2 * PAGE_BYTES;
 
@@ -62,17 +60,17 @@ impl WriteBuffer {
     }
 
     /// Writes the content, and empties it.
-    pub fn write_to(&mut self, file: &SpoolFile, caching: Caching) -> io::Result<()> {
+    pub fn write_to(&mut self, file: &File, path: &Path, caching: Caching) -> io::Result<()> {
         let content = self.content();
         let head_bytes = (self.offset.next_multiple_of(PAGE_BYTES as u64) - self.offset) as usize;
         let (head, rest) = content.split_at(head_bytes.min(content.len()));
         let (pages, tail) = rest.split_at(rest.len() / PAGE_BYTES * PAGE_BYTES);
         let start = self.offset + head.len() as u64;
-        if caching == Caching::Bypass && pages.len() >= DIRECT_BYTES && write_directly(file, pages, start)? {
-            file.as_file().write_all_at(head, self.offset)?;
-            file.as_file().write_all_at(tail, start + pages.len() as u64)?;
+        if caching == Caching::Bypass && pages.len() >= DIRECT_BYTES && write_directly(path, pages, start)? {
+            file.write_all_at(head, self.offset)?;
+            file.write_all_at(tail, start + pages.len() as u64)?;
         } else {
-            file.as_file().write_all_at(content, self.offset)?;
+            file.write_all_at(content, self.offset)?;
         }
         self.bytes.truncate(self.padding);
         Ok(())
@@ -81,13 +79,13 @@ impl WriteBuffer {
 
 /// Tells whether it could. Not every file system can.
 #[cfg(target_os = "linux")]
-fn write_directly(file: &SpoolFile, pages: &[u8], offset: u64) -> io::Result<bool> {
+fn write_directly(path: &Path, pages: &[u8], offset: u64) -> io::Result<bool> {
     use std::os::unix::fs::OpenOptionsExt;
     if !pages.as_ptr().addr().is_multiple_of(PAGE_BYTES) {
         return Ok(false);
     }
     let flags = rustix::fs::OFlags::DIRECT.bits().cast_signed();
-    let direct = std::fs::OpenOptions::new().write(true).custom_flags(flags).open(file.path());
+    let direct = std::fs::OpenOptions::new().write(true).custom_flags(flags).open(path);
     match direct.and_then(|direct| direct.write_all_at(pages, offset)) {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(false),
         written => written.map(|()| true),
@@ -95,6 +93,6 @@ fn write_directly(file: &SpoolFile, pages: &[u8], offset: u64) -> io::Result<boo
 }
 
 #[cfg(not(target_os = "linux"))]
-fn write_directly(_: &SpoolFile, _: &[u8], _: u64) -> io::Result<bool> {
+fn write_directly(_: &Path, _: &[u8], _: u64) -> io::Result<bool> {
     Ok(false)
 }

@@ -230,7 +230,7 @@ impl Draft {
         Ok(move || {
             spool.check_room(buffer.content().len() as u64)?;
             let file = file.map_or_else(|| spool.create().map(Arc::new), Ok)?;
-            buffer.write_to(&file, spool.caching)?;
+            buffer.write_to(file.as_file(), file.path(), spool.caching)?;
             Ok((file, buffer))
         })
     }

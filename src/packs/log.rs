@@ -8,7 +8,7 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet},
     fs::{self, File, OpenOptions},
     io::{self, BufReader, IoSlice, Read, Write},
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Weak, mpsc},
     thread,
@@ -20,7 +20,7 @@ use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use super::{Error, Packs, Result, draft::SMALL_PACK_BYTES};
+use super::{Caching, Error, Packs, Result, buffer::WriteBuffer, draft::SMALL_PACK_BYTES};
 use crate::{
     disk::{self, blocking},
     model::{PackId, RandomId},
@@ -300,7 +300,9 @@ fn write_pack(root: &Path, pack: PackId, content: &[u8]) -> io::Result<()> {
         Some(file) => file,
         None => disk::create_directory(disk::parent(&path)).and_then(|()| create())?,
     };
-    file.write_all_at(content, 0)
+    let mut buffer = WriteBuffer::default();
+    buffer.tail(content.len()).extend_from_slice(content);
+    buffer.write_to(&file, &path, Caching::Bypass)
 }
 
 /// `segment` has been open since before the packs were written.

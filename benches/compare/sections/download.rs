@@ -54,6 +54,8 @@ pub fn many_batches() {
         let packs: Vec<_> = files_in(&root.join("data/packs")).filter(|path| !path.ends_with("store.json")).collect();
         let pack_urls: Vec<String> =
             packs.iter().map(|path| format!("/{}", path.strip_prefix(root).unwrap().display())).collect();
+        // Uploads go past the page cache, and the cold case has rounds of its own.
+        packs.iter().for_each(|path| _ = std::io::copy(&mut File::open(path).unwrap(), &mut std::io::sink()).unwrap());
         let [spread, ready, same_packs] =
             in_turns([&|| ours.wrk(&archives), &|| nginx.wrk(&["/ready.tar".into()]), &|| nginx.wrk(&pack_urls)]);
         let spread = spread.files(count);
