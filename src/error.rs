@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::{
     index,
-    model::{BatchId, FileName, Invalid, Version},
+    model::{Actor, BatchId, CollectionName, FileName, Invalid, Right, Version},
     packs,
 };
 
@@ -20,6 +20,9 @@ pub enum Error {
         /// A fuller detail, which [`Error::revealed`] gives to a caller who may read.
         for_readers: Option<String>,
     },
+    /// A known caller lacks a right. Nothing changed, and the denial belongs in the log.
+    #[error("{}", .0.detail)]
+    Denied(Box<Denial>),
     /// Things that the request named are not there. Nothing changed.
     #[error("{}", describe(.0))]
     Missing(Vec<Missing>),
@@ -27,6 +30,30 @@ pub enum Error {
     Index(#[from] index::Error),
     #[error(transparent)]
     Packs(#[from] packs::Error),
+}
+
+#[derive(Clone, Debug)]
+pub struct Denial {
+    pub actor: Actor,
+    pub right: Right,
+    /// It is `None` where the right is needed on all collections.
+    pub collection: Option<CollectionName>,
+    /// Whether the caller has any right in that collection.
+    pub is_member: bool,
+    pub detail: String,
+}
+
+impl Denial {
+    /// Denies a caller something that its other rights in a collection do not reach.
+    pub fn of_member(actor: &Actor, right: Right, collection: &CollectionName, detail: String) -> Error {
+        Self { actor: actor.clone(), right, collection: Some(collection.clone()), is_member: true, detail }.into()
+    }
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial.into())
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -37,8 +64,6 @@ pub enum Refusal {
     ChecksumMismatch,
     /// The credential proves nothing.
     Unauthenticated,
-    /// The credential proves too little.
-    Forbidden,
     /// The body stopped arriving.
     Stalled,
     NoCollection,
@@ -47,6 +72,8 @@ pub enum Refusal {
     NoSnapshot,
     NoToken,
     NoUpload,
+    NoHold,
+    NoTrashEntry,
     NoPage,
     /// The file is no picture, or none that can be decoded.
     NoThumbnail,

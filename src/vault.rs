@@ -4,6 +4,7 @@
 
 mod parts;
 mod read;
+mod records;
 mod run;
 mod write;
 
@@ -12,18 +13,23 @@ use std::sync::Arc;
 use self::parts::Parts;
 pub use self::{
     parts::Settings,
-    read::{AsAuditor, AsReader},
-    run::{AsOperator, Gauges, Readiness},
-    write::{AsAdmin, AsDeleter, AsEditor, AsWriter},
+    read::AsReader,
+    records::{AsAuditor, AsDeleter, AsKeeper},
+    run::{AsMonitor, AsOperator, Gauges, Readiness},
+    write::{AsAdmin, AsAppender, AsEditor, AsWriter},
 };
 use crate::{
-    access::{Caller, LinkTarget, Sessions},
+    access::{Caller, LinkTarget, Sessions, Token},
+    batches::{Committed, Edit, HoldInForce},
     collections::Collection,
     db::{Page, Paging},
-    error::{Error, Refusal, Result},
+    error::{Denial, Error, Result},
     index::Index,
-    memory::Memory,
-    model::{Change, CollectionName, Grant, Origin, Right, StoreId, Time},
+    log::LogName,
+    memory::{Memory, Reserved},
+    model::{
+        Action, Actor, Address, BatchId, Change, CollectionName, Event, Origin, Request, Right, StoreId, Tags, Time,
+    },
     packs::{Packs, Spool},
 };
 
@@ -35,7 +41,7 @@ struct Admitted {
     parts: Arc<Parts>,
     collection: CollectionName,
     origin: Origin,
-    may_read: bool,
+    token: Arc<Token>,
 }
 
 impl Vault {
@@ -45,44 +51,54 @@ impl Vault {
     }
 
     pub fn as_reader(&self, caller: &Caller, collection: &CollectionName) -> Result<AsReader> {
-        self.admit(caller, collection, Right::Read).map(AsReader)
+        self.admit(caller, collection, &[Right::Read]).map(AsReader)
     }
 
     pub fn as_writer(&self, caller: &Caller, collection: &CollectionName) -> Result<AsWriter> {
-        let admitted = self.admit(caller, collection, Right::Write)?;
-        Ok(AsWriter(AsEditor { admitted, token: caller.token.clone() }))
+        Ok(AsWriter(AsEditor(self.admit(caller, collection, &[Right::Write])?)))
+    }
+
+    pub fn as_appender(&self, caller: &Caller, collection: &CollectionName) -> Result<AsAppender> {
+        Ok(AsAppender(AsEditor(self.admit(caller, collection, &[Right::Write, Right::Append])?)))
     }
 
     /// What an edit needs depends on its change document, and is checked when that has been read.
     pub fn as_editor(&self, caller: &Caller, collection: &CollectionName) -> Result<AsEditor> {
-        let right = if caller.token.grant.allows(Right::Delete, collection) { Right::Delete } else { Right::Write };
-        Ok(AsEditor { admitted: self.admit(caller, collection, right)?, token: caller.token.clone() })
+        self.admit(caller, collection, &[Right::Write, Right::Append, Right::Delete, Right::Retain]).map(AsEditor)
     }
 
     pub fn as_deleter(&self, caller: &Caller, collection: &CollectionName) -> Result<AsDeleter> {
-        self.admit(caller, collection, Right::Delete).map(AsDeleter)
+        self.admit(caller, collection, &[Right::Delete]).map(AsDeleter)
     }
 
-    pub fn as_auditor(&self, caller: &Caller, collection: &CollectionName) -> Result<AsAuditor> {
-        self.admit(caller, collection, Right::Admin).map(AsAuditor)
+    pub fn as_keeper(&self, caller: &Caller, collection: &CollectionName) -> Result<AsKeeper> {
+        self.admit(caller, collection, &[Right::Retain]).map(AsKeeper)
+    }
+
+    /// Without a collection, it is for the store's own log.
+    pub fn as_auditor(&self, caller: &Caller, collection: Option<&CollectionName>) -> Result<AsAuditor> {
+        match collection {
+            Some(collection) => require(&caller.actor, &caller.token, collection, &[Right::Audit])?,
+            None => require_everywhere(caller, Right::Audit)?,
+        }
+        Ok(AsAuditor { parts: self.0.clone(), log: collection.map_or_else(LogName::store, Into::into) })
     }
 
     pub fn as_admin(&self, caller: &Caller, collection: &CollectionName) -> Result<AsAdmin> {
-        self.admit(caller, collection, Right::Admin).map(AsAdmin)
+        self.admit(caller, collection, &[Right::Admin]).map(AsAdmin)
+    }
+
+    pub fn as_monitor(&self, caller: &Caller) -> Result<AsMonitor<'_>> {
+        require_everywhere(caller, Right::Metrics).map(|()| AsMonitor(&self.0))
     }
 
     pub fn as_operator(&self, caller: &Caller) -> Result<AsOperator<'_>> {
-        let grant = &caller.token.grant;
-        if !grant.is_operator() {
-            return Err(Refusal::Forbidden
-                .because(format!("the token {} lacks the admin right on all collections", grant.name)));
-        }
-        Ok(self.as_owner())
+        require_everywhere(caller, Right::Admin).map(|()| AsOperator { parts: &self.0, actor: caller.actor.clone() })
     }
 
     /// For the process that has opened the store, which needs no token.
     pub fn as_owner(&self) -> AsOperator<'_> {
-        AsOperator(&self.0)
+        AsOperator { parts: &self.0, actor: Actor::server() }
     }
 
     /// Lists the collections that the caller may read.
@@ -90,56 +106,146 @@ impl Vault {
         self.0.collections.list(|name| caller.token.grant.allows(Right::Read, name), paging).await
     }
 
-    fn admit(&self, caller: &Caller, collection: &CollectionName, right: Right) -> Result<Admitted> {
-        let grant = &caller.token.grant;
-        require(grant, collection, right)?;
+    pub async fn holds(
+        &self,
+        caller: &Caller,
+        collection: &CollectionName,
+        paging: &Paging,
+    ) -> Result<Page<HoldInForce>> {
+        require(&caller.actor, &caller.token, collection, &[Right::Retain, Right::Read])?;
+        self.0.holds.in_force(collection, paging).await
+    }
+
+    fn admit(&self, caller: &Caller, collection: &CollectionName, any_of: &[Right]) -> Result<Admitted> {
+        let Caller { actor, token, idempotency_key, .. } = caller;
+        require(actor, token, collection, any_of)?;
         let origin = Origin {
-            actor: caller.actor.clone(),
-            idempotency_key: caller.idempotency_key.clone(),
-            may_create_collection: grant.allows(Right::Admin, collection),
+            actor: actor.clone(),
+            idempotency_key: idempotency_key.clone(),
+            may_create_collection: token.grant.allows(Right::Admin, collection),
+            may_overwrite: token.grant.allows(Right::Write, collection),
         };
-        let may_read = grant.allows(Right::Read, collection);
-        Ok(Admitted { parts: self.0.clone(), collection: collection.clone(), origin, may_read })
+        Ok(Admitted { parts: self.0.clone(), collection: collection.clone(), origin, token: token.clone() })
     }
 }
 
-/// The refusal is the same whether or not the collection exists.
-fn require(grant: &Grant, collection: &CollectionName, right: Right) -> Result<()> {
-    if grant.allows(right, collection) {
+/// The denial is the same whether or not the collection exists.
+fn require(actor: &Actor, Token { grant, .. }: &Token, collection: &CollectionName, any_of: &[Right]) -> Result<()> {
+    if any_of.iter().any(|right| grant.allows(*right, collection)) {
         return Ok(());
     }
-    let right = format!("{right:?}").to_lowercase();
-    Err(Refusal::Forbidden.because(format!("the token {} lacks the {right} right on {collection}", grant.name)))
+    let right = any_of[0];
+    let detail = format!("the token {} lacks the {right} right on {collection}", grant.name);
+    Err(Denial {
+        actor: actor.clone(),
+        right,
+        collection: Some(collection.clone()),
+        is_member: grant.covers(collection),
+        detail,
+    }
+    .into())
 }
 
-/// Requires the rights that the keys of a change document need. Setting `expires_at` alone needs no `write`.
-fn require_for(grant: &Grant, collection: &CollectionName, change: &Change, has_files: bool) -> Result<()> {
-    let Change { restore, remove, rename, files, attributes, expires_at, retain_until, hold, created_at } = change;
-    let edits_nothing =
-        remove.is_empty() && rename.is_empty() && files.is_empty() && attributes.is_empty() && !has_files;
-    let needs = [
-        (Right::Write, !edits_nothing || restore.is_some() || hold.is_some() || expires_at.is_none()),
-        (Right::Delete, expires_at.is_some()),
-        (Right::Admin, *hold == Some(false) || retain_until.is_some() || created_at.is_some()),
-    ];
-    needs.into_iter().filter(|(_, is_needed)| *is_needed).try_for_each(|(right, _)| require(grant, collection, right))
+fn require_everywhere(Caller { actor, token, .. }: &Caller, right: Right) -> Result<()> {
+    if token.grant.allows_everywhere(right) {
+        return Ok(());
+    }
+    let detail = format!("the token {} lacks the {right} right on all collections", token.grant.name);
+    Err(Denial { actor: actor.clone(), right, collection: None, is_member: false, detail }.into())
 }
 
 impl Admitted {
+    fn may(&self, right: Right) -> bool {
+        self.token.grant.allows(right, &self.collection)
+    }
+
+    fn require(&self, any_of: &[Right]) -> Result<()> {
+        require(&self.origin.actor, &self.token, &self.collection, any_of)
+    }
+
+    /// Requires the rights that the keys of an edit need. Whether it only appends depends on what is stored, so the
+    /// commit checks that.
+    fn require_for(&self, edit: &Edit, has_files: bool) -> Result<()> {
+        let Change { restore, remove, rename, files, attributes, expires_at, retain_until, hold, created_at } =
+            &edit.change;
+        let adds = has_files || !files.is_empty() || !attributes.is_empty();
+        let only_retains = expires_at.is_some() || retain_until.is_some() || hold.is_some();
+        // Whether such a condition holds would tell the file's hash.
+        let tags = [&edit.precondition.must_match, &edit.precondition.must_not_match];
+        let guesses = edit.subject.is_some() && tags.iter().any(|tags| matches!(tags, Some(Tags::These(_))));
+        let needs: [(&[Right], bool); 6] = [
+            (&[Right::Write], restore.is_some() || !remove.is_empty() || !rename.is_empty() || guesses),
+            (&[Right::Write, Right::Append], adds || !only_retains),
+            (&[Right::Retain, Right::Write], *hold == Some(true)),
+            (&[Right::Retain], *hold == Some(false) || retain_until.is_some()),
+            (&[Right::Delete], expires_at.is_some()),
+            (&[Right::Admin], created_at.is_some()),
+        ];
+        needs.into_iter().filter(|(_, is_needed)| *is_needed).try_for_each(|(any_of, _)| self.require(any_of))?;
+        edit.change.sources().try_for_each(|(_, from)| {
+            let require = |right| {
+                require(&self.origin.actor, &self.token, from.collection.as_ref().unwrap_or(&self.collection), &[right])
+            };
+            require(Right::Read).and_then(|()| if from.remove { require(Right::Write) } else { Ok(()) })
+        })
+    }
+
+    fn address(&self, batch: BatchId) -> Address {
+        Address::new(self.collection.clone(), batch)
+    }
+
+    /// Waits for room for a page before it is read.
+    async fn paged<T>(&self, page: impl Future<Output = Result<T>>) -> Result<Reserved<T>> {
+        let reservation = self.parts.memory.reserve_page().await?;
+        Ok(reservation.holding(page.await?))
+    }
+
     /// A refusal tells what is stored only to a caller who could read that anyway.
     fn explained(&self, error: Error) -> Error {
-        if self.may_read { error.revealed() } else { error }
+        if self.may(Right::Read) { error.revealed() } else { error }
+    }
+
+    /// Leaves a caller who may not read only what its own change sent.
+    fn shown(&self, outcome: Result<Committed>, change: &Change) -> Result<Committed> {
+        let mut committed = outcome.map_err(|error| self.explained(error))?;
+        if !self.may(Right::Read) {
+            committed.keep_only(change);
+            committed.batch.holds.retain(|hold| self.may(Right::Retain) || hold.actor.name == self.origin.actor.name);
+        }
+        Ok(committed)
     }
 }
 
 /// What needs no right.
 impl Vault {
-    pub async fn caller_by_secret(&self, secret: &str, on_behalf_of: Option<String>) -> Result<Caller> {
-        self.0.tokens.caller_by_secret(secret, on_behalf_of).await
+    pub async fn caller_by_secret(
+        &self,
+        secret: &str,
+        on_behalf_of: Option<String>,
+        request: Request,
+    ) -> Result<Caller> {
+        self.0.tokens.caller_by_secret(secret, on_behalf_of, request).await
     }
 
-    pub async fn caller_by_link(&self, signed: &str, target: &LinkTarget<'_>) -> Result<Caller> {
-        self.0.tokens.caller_by_link(signed, target).await
+    pub async fn caller_by_link(&self, signed: &str, target: &LinkTarget<'_>, request: Request) -> Result<Caller> {
+        self.0.tokens.caller_by_link(signed, target, request).await
+    }
+
+    /// A stranger's denial goes to the store's log, so that nobody can add to that of a collection without a right in it.
+    pub async fn record_denial(&self, denial: &Denial, route: &str, batch: Option<&BatchId>) -> Result<()> {
+        let Denial { actor, right, collection, is_member, .. } = denial;
+        let mut event = Event::new(Action::Denied, actor, self.now()).with(|facts| facts.right = Some(*right));
+        let mut log = LogName::store();
+        match collection {
+            Some(collection) if *is_member && self.0.collections.exists(collection).await? => {
+                log = collection.into();
+                event.record.batch = batch.cloned();
+                event = event.saying(route);
+            }
+            Some(collection) => event = event.saying(format!("{route}, in {collection}")),
+            None => event = event.saying(route),
+        }
+        self.0.log.append(log, [event]).await
     }
 
     pub fn sessions(&self) -> &Sessions {
@@ -172,6 +278,9 @@ impl Vault {
     }
 
     pub async fn close(&self) -> Result<()> {
+        if let Err(error) = self.0.log.record_repeats(Time::MAX).await {
+            tracing::warn!(%error, "the last minute's repeats are not counted in the log");
+        }
         self.0.db.index().close().await?;
         match self.0.packs.storage.log() {
             Some(log) => Ok(log.settle().await?),

@@ -8,9 +8,9 @@ mod report;
 mod sections;
 mod servers;
 
-use sections::{download, huge, large, scale, shared, single, tools, upload};
+use sections::{download, huge, large, records, scale, shared, single, tools, upload};
 
-const SECTIONS: [(&str, fn()); 18] = [
+const SECTIONS: [(&str, fn()); 21] = [
     ("download", download::one_batch),
     ("spread", download::many_batches),
     ("file", single::downloads),
@@ -21,6 +21,9 @@ const SECTIONS: [(&str, fn()); 18] = [
     ("intake", upload::forms_tars_and_pictures),
     ("append", upload::one_more_page),
     ("counters", upload::counters),
+    ("log", records::cost_of_the_log),
+    ("audit", records::audited_reads),
+    ("records", records::holds_trash_and_redaction),
     ("video", large::video),
     ("memory", large::memory),
     ("scale", scale::a_million_files),

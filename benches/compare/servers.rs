@@ -221,6 +221,20 @@ impl Services {
         Self { variables: pairs.map(|(name, value)| (name.into(), value.into())).collect(), folder }
     }
 
+    /// A server on the one store that they hold.
+    pub fn batchvault(&self) -> Server {
+        self.batchvault_with([])
+    }
+
+    pub fn batchvault_with<const N: usize>(&self, settings: [(&str, &str); N]) -> Server {
+        let place = [
+            ("BATCHVAULT_INDEX", self.get("BATCHVAULT_TEST_POSTGRES")),
+            ("BATCHVAULT_PACKS", self.get("BATCHVAULT_TEST_S3")),
+        ];
+        let settings = place.into_iter().chain(settings).map(|(name, value)| (name.into(), value.into()));
+        Server::batchvault_with(self.variables.iter().cloned().chain(settings).collect())
+    }
+
     pub fn get(&self, name: &str) -> &str {
         &self.variables.iter().find(|(found, _)| found == name).unwrap().1
     }

@@ -8,30 +8,26 @@ mod tokens;
 use std::sync::Arc;
 
 pub use self::{
-    links::{LinkTarget, MAX_LINK_LIFETIME},
+    links::{Link, LinkTarget, MAX_LINK_LIFETIME},
     sessions::{EndOldSessions, SESSION_LIFETIME, Sessions},
     tokens::{AdminPolicy, Token, Tokens, new_secret},
 };
-use crate::model::Actor;
+use crate::{
+    model::{Actor, Request},
+    schema::Secret,
+};
 
 pub struct Caller {
     pub token: Arc<Token>,
     pub actor: Actor,
-    pub proof: Proof,
     pub idempotency_key: Option<String>,
-}
-
-/// How a caller has shown which token it stands for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Proof {
-    Secret,
-    Link,
-    Session,
+    /// Which of the token's secrets it has shown, or stands in for.
+    secret: Secret,
 }
 
 impl Caller {
-    fn new(token: Arc<Token>, on_behalf_of: Option<String>, proof: Proof) -> Self {
-        let actor = Actor { name: token.grant.name.as_str().into(), on_behalf_of };
-        Self { token, actor, proof, idempotency_key: None }
+    fn new((token, secret): (Arc<Token>, Secret), on_behalf_of: Option<String>, request: Request) -> Self {
+        let actor = Actor { name: token.grant.name.clone().into(), on_behalf_of, request: Some(request) };
+        Self { token, actor, idempotency_key: None, secret }
     }
 }

@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use super::{Caller, Proof, Tokens};
+use super::{Caller, Tokens};
 use crate::{
     db::{Db, Write},
     error::{Refusal, Result},
+    log::{self, LogName},
     maintenance::{Round, Worker},
-    model::{Clock, Digest, RandomId},
+    model::{Action, Actor, Clock, Digest, Event, RandomId, Request, Via},
     schema::{SESSIONS, SessionRow},
 };
 
@@ -24,33 +25,34 @@ pub struct Sessions {
 impl Sessions {
     /// Returns the cookie's value, which is not kept.
     pub async fn begin(&self, caller: &Caller) -> Result<String> {
-        if caller.proof != Proof::Secret {
+        if caller.actor.request.as_ref().is_none_or(|request| request.via != Via::Token) {
             return Err(Refusal::Unauthenticated.because("a session cannot renew itself; send the token"));
         }
         let secret = format!("{}{}", RandomId::generate(), RandomId::generate());
         let row = SessionRow {
             token: caller.token.grant.name.clone(),
-            token_hash: caller.token.hash,
+            token_hash: caller.secret.hash,
             on_behalf_of: caller.actor.on_behalf_of.clone(),
             created_at: self.clock.now(),
         };
         let mut write = Write::default();
         write.put(SESSIONS.rows().at(&Digest::of(secret.as_bytes())), &row);
+        log::record(&mut write, LogName::store(), Event::new(Action::SignIn, &caller.actor, row.created_at));
         self.db.write(write).await.map(|()| secret)
     }
 
-    pub async fn caller(&self, secret: &str) -> Result<Caller> {
+    pub async fn caller(&self, secret: &str, request: Request) -> Result<Caller> {
         let refusal = || Refusal::Unauthenticated.because("the session has ended; sign in again");
         let key = Digest::of(secret.as_bytes());
         let row = self.db.get(SESSIONS.rows().at(&key)).await?.filter(|row| !self.is_over(row)).ok_or_else(refusal)?;
-        let token =
-            self.tokens.find(&row.token).await?.filter(|token| token.hash == row.token_hash).ok_or_else(refusal)?;
-        Ok(Caller::new(token, row.on_behalf_of, Proof::Session))
+        let opened = self.tokens.open(&row.token, |secret| secret.hash == row.token_hash).await?.ok_or_else(refusal)?;
+        Ok(Caller::new(opened, row.on_behalf_of, request))
     }
 
-    pub async fn end(&self, secret: &str) -> Result<()> {
+    pub async fn end(&self, actor: &Actor, secret: &str) -> Result<()> {
         let mut write = Write::default();
         write.delete(SESSIONS.rows().at(&Digest::of(secret.as_bytes())));
+        log::record(&mut write, LogName::store(), Event::new(Action::SignOut, actor, self.clock.now()));
         self.db.write(write).await
     }
 

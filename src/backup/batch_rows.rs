@@ -1,14 +1,15 @@
 //! All rows of one batch, and whether they agree with each other.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::{
     batches::{Span, Usage},
+    db::RowSet,
     error::Result,
     model::{Address, Attributes, File, FileName, PackId, Version},
     schema::{
-        ATTRIBUTES, AttributesAt, Contents, ENDED_LIVES, FILES, FileRow, Gather, HEADS, HISTORY, HeadRow, Life,
-        LifeNumber, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES, VERSIONS,
+        ATTRIBUTES, AttributesAt, Contents, ENDED_LIVES, EndedLifeRow, FILES, FileRow, Gather, HEADS, HISTORY, HeadRow,
+        Life, LifeNumber, Listings, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES, VERSIONS, derived_rows, ended_rows,
     },
 };
 
@@ -16,7 +17,7 @@ pub struct BatchRows {
     pub address: Address,
     pub head: Option<HeadRow>,
     pub lives: BTreeMap<LifeNumber, LifeRows>,
-    pub ended: BTreeSet<LifeNumber>,
+    pub ended: BTreeMap<LifeNumber, EndedLifeRow>,
     pub has_undecodable_row: bool,
 }
 
@@ -37,7 +38,7 @@ pub struct LifeRows {
 
 impl Gather for BatchRows {
     fn new(address: Address) -> Self {
-        Self { address, head: None, lives: BTreeMap::new(), ended: BTreeSet::new(), has_undecodable_row: false }
+        Self { address, head: None, lives: BTreeMap::new(), ended: BTreeMap::new(), has_undecodable_row: false }
     }
 
     fn add(&mut self, tag: u8, rest_of_key: &[u8], value: &[u8]) {
@@ -50,7 +51,7 @@ impl BatchRows {
         if tag == HEADS.tag {
             self.head = Some(HEADS.decode(rest, value)?.1);
         } else if tag == ENDED_LIVES.tag {
-            self.ended.insert(ENDED_LIVES.decode(rest, value)?.0);
+            self.ended.extend([ENDED_LIVES.decode(rest, value)?]);
         } else if tag == FILES.tag {
             let ((version, name), row) = FILES.decode(rest, value)?;
             self.of(row.life).files.insert((name, version), row.into());
@@ -87,35 +88,59 @@ impl BatchRows {
         Some((life, self.lives.get(&life.number)?))
     }
 
-    /// Returns the current attributes, or none if their row is lost.
-    pub fn attributes(&self) -> Attributes {
-        let attributes =
-            |(life, rows): (&Life, &LifeRows)| life.copied_attributes.clone().unwrap_or(rows.last_attributes.clone());
-        self.current().map(attributes).unwrap_or_default()
+    /// Returns the head's life and those in the trash, each with its rows if it has any.
+    pub fn kept(&self) -> impl Iterator<Item = (&Life, Option<&LifeRows>)> {
+        let trashed = self.ended.values().filter_map(|row| Some(&row.trashed()?.life));
+        self.head.iter().flat_map(|head| &head.life).chain(trashed).map(|life| (life, self.lives.get(&life.number)))
     }
 
-    /// Returns the lives that have rows, and are neither the head's nor marked as erased.
+    /// Returns the current attributes, or none if their row is lost.
+    pub fn attributes(&self) -> Attributes {
+        self.current().map(|(life, rows)| rows.attributes(life)).unwrap_or_default()
+    }
+
+    /// Returns every row that follows from its head and its ended lives.
+    pub fn derived(&self) -> RowSet {
+        let mut rows =
+            derived_rows(&self.address, &self.head.clone().unwrap_or_default(), Listings::All(&self.attributes()));
+        self.ended.iter().for_each(|(number, row)| rows.extend(ended_rows(&self.address, *number, row)));
+        rows
+    }
+
+    /// Returns the lives that have rows, and are neither the head's nor ended.
     pub fn stray_lives(&self) -> impl Iterator<Item = (LifeNumber, &LifeRows)> {
         let current = self.head.as_ref().and_then(|head| Some(head.life.as_ref()?.number));
         let lives = self.lives.iter().map(|(number, rows)| (*number, rows));
-        lives.filter(move |(number, _)| Some(*number) != current && !self.ended.contains(number))
+        lives.filter(move |(number, _)| Some(*number) != current && !self.ended.contains_key(number))
     }
 
     /// Returns the first way in which the rows contradict each other. It names no file, since it goes into the log.
     pub fn contradiction(&self) -> Option<String> {
-        match (&self.head, self.current()) {
+        match &self.head {
             _ if self.has_undecodable_row => Some("a row cannot be decoded".into()),
-            (None, _) => Some("its head row is lost".into()),
+            None => Some("its head row is lost".into()),
             _ if self.stray_lives().next().is_some() => {
                 Some("the delete of an earlier batch of this id is lost".into())
             }
-            (Some(head), None) => head.life.as_ref().map(|_| "all its rows but the head are lost".into()),
-            (Some(_), Some((life, rows))) => rows.contradiction(life),
+            Some(HeadRow { life: Some(life), .. }) if self.ended.contains_key(&life.number) => {
+                Some("its return from the trash is lost".into())
+            }
+            Some(_) => self.kept().find_map(|(life, rows)| contradiction(life, rows)),
         }
     }
 }
 
+pub fn contradiction(life: &Life, rows: Option<&LifeRows>) -> Option<String> {
+    rows.map_or(Some("all its rows but the head are lost".into()), |rows| rows.contradiction(life))
+}
+
 impl LifeRows {
+    /// Returns the life's last attributes, or none if their row is lost.
+    pub fn attributes(&self, life: &Life) -> Attributes {
+        let stored = || life.unredacted(life.attributes.version, self.last_attributes.clone());
+        life.copied_attributes.clone().unwrap_or_else(stored)
+    }
+
     /// Returns the current files in name order. One is `None` where its row is lost.
     pub fn current(&self) -> impl Iterator<Item = (&FileName, Version, Option<&File>)> {
         self.names.iter().map(|(name, version)| (name, *version, self.files.get(&(name.clone(), *version))))
@@ -148,7 +173,7 @@ impl LifeRows {
 
     fn contradiction(&self, life: &Life) -> Option<String> {
         let attribute_rows: HashSet<Version> = self.attribute_rows.iter().map(|at| at.version).collect();
-        for version in life.oldest_version..=life.version {
+        for version in (life.oldest_version..=life.version).filter(|version| life.keeps_version(*version)) {
             match self.versions.get(&version) {
                 None => return Some(format!("the row of version {version} is lost")),
                 Some(at) if at.bytes > 0 && !attribute_rows.contains(&at.version) => {

@@ -31,6 +31,11 @@ pub enum Finding {
         batch: Option<BatchId>,
         cause: String,
     },
+    /// Its chain is broken. There is no collection where it is the store's own.
+    DamagedLog {
+        collection: Option<CollectionName>,
+        cause: String,
+    },
     DamagedJournal {
         cause: String,
     },
@@ -69,6 +74,10 @@ impl fmt::Display for Finding {
             Self::DamagedRows { collection, batch, cause } => {
                 write!(output, "damaged rows: {}: {cause}", place(collection, batch.as_ref()))
             }
+            Self::DamagedLog { collection: Some(collection), cause } => {
+                write!(output, "damaged log of {collection}: {cause}")
+            }
+            Self::DamagedLog { collection: None, cause } => write!(output, "damaged log of the store: {cause}"),
             Self::DamagedJournal { cause } => write!(output, "damaged journal: {cause}"),
             Self::DamagedTrailer { cause } => write!(output, "damaged pack: {cause}"),
             Self::UnknownPack { location, collection, batch } => {

@@ -88,7 +88,7 @@ impl Worker for Scrub {
                 saved_at = Instant::now();
             }
         }
-        self.verifier.verify_packs_and_journal(&check).await?;
+        self.verifier.verify_the_rest(&check).await?;
 
         let findings = found.load(Relaxed);
         tracing::info!(findings, "scrubbed the whole store");

@@ -1,4 +1,5 @@
-//! Checks the rows against each other, every blob against its BLAKE3, and every pack against the rows.
+//! Checks the rows against each other, every blob against its BLAKE3, every pack against the rows, and
+//! each log's chain.
 //!
 //! It runs beside writers. What looks wrong in a batch that changed meanwhile is left for the next run.
 
@@ -14,13 +15,14 @@ use super::{
 use crate::{
     batches::{Damage, Heads, Mutation, Ownership},
     blobs::is_known,
-    collections::Collections,
-    db::{Db, Plan},
+    collections::{Collections, TrashTotals},
+    db::Db,
     error::Result,
     index,
+    log::{Log, LogName},
     model::{Address, PackId, Totals},
     packs::{self, Packs, Trailer},
-    schema::{BatchScan, Cause, Life, Listings, PackRow, collections_in_keys, derived_rows},
+    schema::{BatchScan, Cause, Life, LifeNumber, PackRow, collections_in_keys},
 };
 
 const AT_ONCE: usize = 4;
@@ -30,6 +32,7 @@ const SEEK_BYTES: u64 = 64 << 10;
 pub struct Verifier {
     pub db: Db,
     pub packs: Packs,
+    pub log: Log,
     pub heads: Arc<Heads>,
     pub collections: Arc<Collections>,
     pub damage: Arc<Damage>,
@@ -41,20 +44,27 @@ impl Verifier {
         for collection in collections_in_keys(&self.db).await? {
             let stripes = self.collections.stripes(&collection).await?;
             let mut sum = Totals::default();
+            let mut trash = TrashTotals::default();
             let mut batches = BatchScan::<BatchRows>::new(&self.db, &collection, None);
             while let Some(page) = batches.next().await? {
                 sum = page.iter().flat_map(|rows| &rows.head).fold(sum, |sum, head| sum + head.totals());
+                page.iter().for_each(|rows| add_trash(&mut trash, rows));
                 self.verify_batches(&page, check).await?;
             }
             // Stored bytes also count resumable uploads.
             let recorded = Totals { stored_bytes: sum.stored_bytes, ..stripes.sum() };
-            if recorded != sum && self.collections.stripes(&collection).await?.is_same_as(&stripes) {
-                let cause = format!("its totals say {} batches of {} bytes", recorded.batch_count, recorded.size);
-                let cause = format!("{cause}, and it has {} of {}", sum.batch_count, sum.size);
+            if (recorded != sum || stripes.trash() != trash)
+                && self.collections.stripes(&collection).await?.is_same_as(&stripes)
+            {
+                let describe = |Totals { batch_count, size, .. }, TrashTotals { trash_count, trash_bytes }| {
+                    format!("{batch_count} batches of {size} bytes, and {trash_count} of {trash_bytes} in the trash")
+                };
+                let cause =
+                    format!("its totals say {}; it has {}", describe(recorded, stripes.trash()), describe(sum, trash));
                 (check.report)(Finding::DamagedRows { collection, batch: None, cause });
             }
         }
-        self.verify_packs_and_journal(check).await
+        self.verify_the_rest(check).await
     }
 
     pub(super) async fn verify_batches(&self, page: &[BatchRows], check: &Verification<'_>) -> Result<()> {
@@ -67,25 +77,25 @@ impl Verifier {
     async fn verify_batch(&self, rows: &BatchRows, check: &Verification<'_>) -> Result<()> {
         let address @ Address { collection, batch, .. } = &rows.address;
         let head = rows.head.clone().unwrap_or_default();
-        let is_listed = self.db.has_all(derived_rows(address, &head, Listings::All(&rows.attributes()))).await?;
+        let is_listed = self.db.has_all(rows.derived()).await?;
         let contradiction = rows.contradiction().or((!is_listed).then(|| "a listing row is lost".into()));
-        let forgotten = rows.current().and_then(|(life, rows)| rows.forgotten_pack(life));
+        let forgotten = rows.kept().find_map(|(life, rows)| Some((life.number, rows?.forgotten_pack(life)?)));
         let is_suspect = contradiction.is_some() || forgotten.is_some();
         if is_suspect && (rows.has_undecodable_row || self.heads.get(address).await? == head) {
             let collection = collection.clone();
             let batch = batch.clone();
             if let Some(cause) = contradiction {
                 (check.report)(Finding::DamagedRows { collection, batch: Some(batch), cause });
-            } else if let Some(pack) = forgotten {
-                self.schedule_erasure(address).await?;
+            } else if let Some((life, pack)) = forgotten {
+                self.schedule_erasure(address, life).await?;
                 let location = self.packs.storage.location(&Packs::path(pack));
                 (check.report)(Finding::UnusedPack { location, collection, batch });
             }
         }
-        match rows.current() {
-            Some((life, rows)) => self.verify_blobs(address, life, rows, check).await,
-            None => Ok(()),
+        for (life, rows) in rows.kept().filter_map(|(life, rows)| Some((life, rows?))).collect_vec() {
+            self.verify_blobs(address, life, rows, check).await?;
         }
+        Ok(())
     }
 
     async fn verify_blobs(
@@ -118,24 +128,29 @@ impl Verifier {
         }
         for (pack, row) in &rows.packs {
             if row.is_damaged && !damaged.contains(pack) {
-                self.heads.update_pack(address, *pack, |row| PackRow { is_damaged: false, ..row }).await?;
+                self.heads
+                    .update_pack((address, life.number), *pack, |row| PackRow { is_damaged: false, ..row })
+                    .await?;
             }
         }
         Ok(())
     }
 
-    async fn schedule_erasure(&self, address: &Address) -> Result<()> {
-        let plan = |mut mutation: Mutation| async move {
-            if mutation.head.life.is_none() {
-                return Ok(Plan::Done(()));
-            }
+    async fn schedule_erasure(&self, address: &Address, life: LifeNumber) -> Result<()> {
+        let plan = |mut mutation: Mutation, ()| async move {
             mutation.schedule_erasure(Cause::Purge, mutation.now);
             Ok(mutation.finish(()))
         };
-        self.heads.mutate(address, plan).await
+        self.heads.mutate_life((address, life), || (), plan).await.map(drop)
     }
 
-    pub(super) async fn verify_packs_and_journal(&self, check: &Verification<'_>) -> Result<()> {
+    /// Checks all that belongs to no batch: the logs, the packs' trailers and the journal.
+    pub(super) async fn verify_the_rest(&self, check: &Verification<'_>) -> Result<()> {
+        for log in all_logs(&self.db).await? {
+            if let Some(cause) = self.log.verify(&log, &check.throttle).await? {
+                (check.report)(Finding::DamagedLog { collection: log.collection().cloned(), cause });
+            }
+        }
         let verify = |pack| async move {
             check.throttle.pass(SEEK_BYTES).await;
             self.verify_pack(pack).await.map(|finding| finding.into_iter().for_each(check.report))
@@ -164,4 +179,16 @@ impl Verifier {
         // The collector may have deleted it since it was listed.
         Ok(self.packs.storage.size(&Packs::path(pack)).await?.map(|_| finding))
     }
+}
+
+fn add_trash(totals: &mut TrashTotals, rows: &BatchRows) {
+    for (life, _) in rows.kept() {
+        let is_trashed = rows.ended.contains_key(&life.number);
+        totals.trash_count += i64::from(is_trashed);
+        totals.trash_bytes += (life.stored_bytes() - if is_trashed { 0 } else { life.quota_bytes() }).cast_signed();
+    }
+}
+
+pub(super) async fn all_logs(db: &Db) -> Result<Vec<LogName>> {
+    Ok(collections_in_keys(db).await?.iter().map(LogName::from).chain([LogName::store()]).collect())
 }

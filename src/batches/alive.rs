@@ -1,13 +1,15 @@
 //! Whether a row is alive. Readers, writers, workers and `verify` all ask here.
 //!
-//! A row is alive while its life is the head's and some kept version needs it. Bounds only rise, so a dead row
-//! stays dead.
+//! A row is alive while its life is the head's or in the trash, and some kept version needs it. Bounds only rise, so a
+//! dead row stays dead. A redacted attribute is dead too, in rows that still have it.
 
 use crate::{
     db::Range,
     error::{Error, Refusal, Result},
-    model::{Address, Attributes, Batch, FileName, Time, Version},
-    schema::{ATTRIBUTES, AttributesRow, HeadRow, Life, PURGES, PurgeRow, REPLACED, TIMES, VERSIONS, VersionRow},
+    model::{Address, Attributes, Batch, File, FileName, Time, Version},
+    schema::{
+        ATTRIBUTES, AttributesRow, FileRow, HeadRow, Life, PURGES, PurgeRow, REPLACED, TIMES, VERSIONS, VersionRow,
+    },
 };
 
 pub fn no_batch(Address { collection, batch, .. }: &Address) -> Error {
@@ -65,7 +67,32 @@ impl HeadRow {
 
 impl Life {
     pub fn keeps_version(&self, version: Version) -> bool {
-        (self.oldest_version..=self.version).contains(&version)
+        (self.oldest_version..=self.version).contains(&version) && !self.skips(version)
+    }
+
+    /// Tells whether another life of the id has taken this number.
+    fn skips(&self, version: Version) -> bool {
+        self.gaps.iter().any(|(first, last)| (first..=last).contains(&&version))
+    }
+
+    /// Counts its kept versions below this one.
+    pub fn versions_before(&self, end: Version) -> u64 {
+        let skipped = self.gaps.iter().filter(|(first, last)| self.oldest_version < *first && *last < end);
+        end.saturating_sub(self.oldest_version + skipped.map(|(first, last)| last - first + 1).sum::<u64>())
+    }
+
+    /// Returns what is alive of the attributes that a version wrote.
+    pub fn unredacted(&self, version: Version, attributes: Attributes) -> Attributes {
+        if self.redacted.is_empty() {
+            return attributes;
+        }
+        attributes.without(|name| self.redacted.get(name).is_some_and(|through| version <= *through))
+    }
+
+    /// Returns what is alive of a file that a version wrote.
+    pub fn file(&self, version: Version, row: FileRow) -> File {
+        let file = File::from(row);
+        File { attributes: self.unredacted(version, file.attributes), ..file }
     }
 
     pub fn keeps(&self, span: Span) -> bool {
@@ -83,9 +110,9 @@ impl Life {
         }
     }
 
-    /// Returns when it left every read, if its time is up. A version that frees it long after its date counts as that.
+    /// Returns when it left every read, if its time is up. That is no sooner than its last hold was released.
     pub fn expired_at(&self, now: Time) -> Option<Time> {
-        self.retention().due_at().filter(|due| *due <= now).map(|due| due.max(self.updated_at).min(now))
+        self.retention().due_at().filter(|due| *due <= now).map(|due| self.delayed(due).min(now))
     }
 
     pub fn check_readable(&self, address: &Address, version: Version) -> Result<()> {
@@ -93,10 +120,11 @@ impl Life {
         let Self { oldest_version: oldest, version: newest, .. } = self;
         if self.keeps_version(version) {
             Ok(())
-        } else if (self.first_version..*oldest).contains(&version) {
+        } else if (self.first_version..*oldest).contains(&version) && !self.skips(version) {
             Err(Refusal::Gone.because(format!("version {version} of {batch} was pruned; the oldest is {oldest}")))
         } else {
-            let detail = format!("the batch {batch} has no version {version}; it has {oldest} to {newest}");
+            let detail =
+                format!("the batch {batch} has no version {version}; its oldest is {oldest} and its newest {newest}");
             Err(Refusal::NoVersion.because(detail))
         }
     }
@@ -120,6 +148,7 @@ impl Life {
             file_count: self.contents.file_count,
             size: self.contents.size,
             retention: self.retention(),
+            holds: self.holds(),
         }
     }
 }

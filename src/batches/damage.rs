@@ -12,7 +12,7 @@ use crate::{
     blobs::{Blobs, Destination},
     db::{Db, Plan},
     error::Result,
-    model::{Action, Actor, Address, Blob, Digest, Event, FileName, Location, PackId, limits},
+    model::{Action, Actor, Address, Blob, Digest, FileName, Location, PackId, limits},
     packs::{self, Draft},
     schema::{DAMAGED_BATCHES, PACKS, PackRow},
     throttle::Throttle,
@@ -42,11 +42,10 @@ impl Damage {
         pack: PackId,
         cause: &packs::Error,
     ) -> Result<Ownership> {
-        let row = |_| PACKS.of(address).at(&pack);
-        let marking = self.heads.mutate_with(address, row, |mut mutation, row| async move {
-            let Some(row) = row.filter(|row| mutation.is_in_life(row.life)) else {
-                return Ok(Plan::Done(Ownership::Retired));
-            };
+        let row = || PACKS.of(address).at(&pack);
+        let Some(PackRow { life, .. }) = self.db.get(row()).await? else { return Ok(Ownership::Retired) };
+        let marking = self.heads.mutate_life((address, life), row, |mut mutation, row| async move {
+            let Some(row) = row else { return Ok(Plan::Done(Ownership::Retired)) };
             if row.is_damaged {
                 return Ok(Plan::Done(Ownership::Owned));
             }
@@ -54,7 +53,7 @@ impl Damage {
             mutation.record(mutation.event(Action::Damage, &Actor::server()).naming([name]).saying(cause.to_string()));
             Ok(mutation.finish(Ownership::Owned))
         });
-        let ownership = marking.await?;
+        let ownership = marking.await?.unwrap_or(Ownership::Retired);
         if ownership == Ownership::Owned {
             // The name stays out of the log, which erasure cannot reach. The audit trail has it.
             tracing::error!(%cause, "a file of {address} is damaged");
@@ -91,10 +90,10 @@ impl Damage {
         let old_packs: HashSet<PackId> = offsets.keys().map(|location| location.pack).collect();
         entries.retain(|entry| entry.file.location.is_some_and(|location| old_packs.contains(&location.pack)));
         let healed = entries.iter().filter(|entry| entry.file.location.is_some_and(|at| offsets.contains_key(&at)));
-        let event = Event::new(Action::Heal, actor, self.blobs.clock.now()).about(&address.batch, Some(life.version));
-        let event = Some(event.naming(healed.map(|entry| &entry.name).unique()));
+        let healed_by = Some((actor, healed.map(|entry| &entry.name).unique().collect()));
 
-        let copy = Move { address, life, old_packs: &old_packs, entries: &entries, offsets, is_damaged: false, event };
+        let copy =
+            Move { address, life, old_packs: &old_packs, entries: &entries, offsets, is_damaged: false, healed_by };
         let files = self.relocator.trailer(&copy).await?;
         let pack = self.blobs.publish(Destination::batch(address, head.erasures), &mut draft, files).await?;
         let has_switched = self.relocator.switch(&copy, pack).await?;

@@ -20,7 +20,7 @@ use crate::{
     error::{Error, Refusal, Result},
     memory::{Memory, Reserved},
     model::{BatchId, CollectionName, Digest, FileEntry, Location},
-    packs::{self, Content, Packs, ReadShape},
+    packs::{self, Content, ContentBuilder, Packs, ReadShape},
 };
 
 /// Laying out more files than this takes long enough to hold up other requests.
@@ -43,6 +43,8 @@ pub enum Layout {
     Archive(Format),
     /// An archive with a folder for each reading.
     Folders(Format),
+    /// The files of one reading, one after another.
+    Joined,
 }
 
 pub struct Download {
@@ -206,8 +208,19 @@ async fn lay_out(readings: Vec<Reading>, layout: Layout) -> Bundle {
         }
         Layout::Archive(format) => readings[0].files.bundle(format),
         Layout::Folders(format) => in_folders(format, &readings),
+        Layout::Joined => joined(&readings[0].files.entries),
     };
     if is_quick { work() } else { blocking(work).await }
+}
+
+fn joined(entries: &[FileEntry]) -> Bundle {
+    let mut content = ContentBuilder::default();
+    let mut hasher = blake3::Hasher::new();
+    for FileEntry { file, .. } in entries {
+        content.blob(file.blob, file.location);
+        hasher.update(&file.blob.blake3.0);
+    }
+    Bundle { content: content.finish().into(), digest: hasher.finalize().into() }
 }
 
 /// A batch that is asked for in several versions gets a folder `id@version` for each.

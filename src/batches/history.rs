@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Missing, Result},
     log::Log,
     model::{
-        Action, Actor, Address, Attributes, Clock, ColumnName, Event, FileEntry, FileName, Summary, Time, Version,
+        Actor, Address, Attributes, Clock, ColumnName, Event, FileEntry, FileName, ReadKind, Summary, Time, Version,
     },
     schema::{COLLECTIONS, FILES, HEADS, HISTORY, Life, NAMES, TIMES, VERSIONS, VersionRow},
 };
@@ -107,7 +107,7 @@ impl History {
         };
         let (policy, page) = self.db.transact(plan).await?;
         if policy.audit_reads {
-            let event = Event::new(Action::Read, actor, self.clock.now()).about(&address.batch, None);
+            let event = Event::read(ReadKind::Metadata, actor, self.clock.now()).about(&address.batch, None);
             self.log.append(&address.collection, [event.naming(name).saying("history")]).await?;
         }
         Ok(page)
@@ -202,7 +202,7 @@ impl History {
                     let next_cursor = items.last().map(|last| cursor("history", &last.version));
                     return Ok(Page { items, next_cursor });
                 }
-                let entry = file.map(|file| FileEntry { name: name.clone(), version, file: file.into() });
+                let entry = file.map(|file| FileEntry { name: name.clone(), version, file: life.file(version, file) });
                 budget.add(name.as_str().len() + entry.as_ref().map_or(0, |entry| entry.file.attributes.bytes()));
                 items.push(FileVersion {
                     version,

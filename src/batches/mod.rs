@@ -1,4 +1,4 @@
-//! Batches: committing a version, reading one, their history, and taking things away.
+//! Batches: committing a version, reading one, their history, holds, the trash, and taking things away.
 
 mod alive;
 mod commit;
@@ -6,11 +6,16 @@ mod damage;
 mod download;
 mod heads;
 mod history;
+mod holds;
+mod lives;
 mod mutation;
+mod prune;
 mod purge;
 mod read;
+mod redact;
 mod relocate;
 mod removal;
+mod trash;
 mod turns;
 
 pub use self::{
@@ -20,8 +25,13 @@ pub use self::{
     download::{Download, Downloads, Layout, OpenDownload},
     heads::{FileScan, Heads, attribute_slot},
     history::{FileVersion, History, VersionFilter, VersionItem},
+    holds::{Chosen, Held, HoldInForce, Holds},
+    lives::HoldChange,
     mutation::Mutation,
     read::{At, Files, Query, Reader, Reading, Selection, Wanted},
+    redact::{Redacted, Redaction, Redactor},
     relocate::{Move, Relocator, Usage},
-    removal::Remover,
+    removal::{Deletion, Remover, due_in_trash},
+    trash::{Trash, TrashEntry},
+    turns::Turn,
 };

@@ -6,10 +6,9 @@ use itertools::Itertools;
 
 use super::{Committed, Mutation, Reader, Remover, Span, commit::check_file_tag};
 use crate::{
-    db::Plan,
+    db::{Db, Plan},
     error::{Error, Missing, Refusal, Result},
     model::{Action, Address, File, FileName, Origin, Precondition, Summary, Version},
-    receipts::Once,
     schema::{
         ALIASES, Cause, FILES, FileRow, HISTORY, Life, NAMES, PURGES, PurgeRow, PurgedFile, REPLACED, StoredSummary,
         VERSIONS,
@@ -52,7 +51,8 @@ impl Remover {
 
             memory.lock().await.grow_to(spans.len() as u64 * BYTES_PER_ROW).await?;
             let names: BTreeSet<&FileName> = spans.iter().map(|found| &found.name).chain([name]).collect();
-            self.remove_from_summaries(&mut mutation, &spans, &names).await?;
+            let ends = spans.iter().flat_map(|found| [Some(found.span.since), found.span.until]).flatten().collect();
+            remove_from_summaries(&self.db, &mut mutation, ends, |name| names.contains(name)).await?;
             remove_rows(&mut mutation, &spans);
             mutation.add_version(&origin.actor, Summary { purged: true, ..Summary::default() });
             mutation.record(mutation.event(Action::Purge, &origin.actor).naming(names));
@@ -60,12 +60,7 @@ impl Remover {
             receipt.record(&mut mutation.write, committed.answer());
             Ok(mutation.finish(committed))
         });
-        match receipt.once(purging).await? {
-            Once::First(committed) => Ok(committed),
-            Once::Repeat(answer) => {
-                Ok(Committed::repeated(reader, &address.collection, Vec::new(), answer).await?.value)
-            }
-        }
+        Committed::first_or_repeated(reader, &address.collection, receipt.once(purging).await?).await
     }
 
     /// Returns every row of this name, and every row of a file whose last name it is.
@@ -118,31 +113,30 @@ impl Remover {
             |(span, row): (Span, Option<FileRow>)| Some(FileSpan { name: name.clone(), span, file: row?.into() });
         Ok(spans.into_iter().zip(rows).filter_map(found).collect())
     }
+}
 
-    /// A version lists a name only where a row of it begins or ends. The oldest can list one whose row is pruned.
-    async fn remove_from_summaries(
-        &self,
-        mutation: &mut Mutation,
-        spans: &[FileSpan],
-        names: &BTreeSet<&FileName>,
-    ) -> Result<()> {
-        let life = mutation.life();
-        let table = VERSIONS.of_life(&mutation.address, life.number);
-        let ends = spans.iter().flat_map(|found| [Some(found.span.since), found.span.until]).flatten();
-        let versions: Vec<Version> =
-            ends.chain([life.oldest_version]).filter(|version| life.keeps_version(*version)).unique().collect();
-        for few in versions.chunks(VERSIONS_AT_ONCE) {
-            let rows = self.db.get(few.iter().map(|version| table.at(version)).collect_vec()).await?;
-            for (version, row) in few.iter().zip(rows) {
-                let Some(mut row) = row else { continue };
-                let StoredSummary { added, changed, removed, renamed, .. } = &mut row.summary;
-                [added, changed, removed].into_iter().for_each(|list| list.retain(|name| !names.contains(name)));
-                renamed.retain(|from, to| !names.contains(from) && !names.contains(to));
-                mutation.write.put(table.at(version), &row);
-            }
+/// A version lists a name only where a row of it begins or ends, and `ends` has those versions. The oldest can also
+/// list one whose row is pruned.
+pub(super) async fn remove_from_summaries(
+    db: &Db,
+    mutation: &mut Mutation,
+    ends: Vec<Version>,
+    is_erased: impl Fn(&FileName) -> bool,
+) -> Result<()> {
+    let life = mutation.life();
+    let table = VERSIONS.of_life(&mutation.address, life.number);
+    let versions = ends.into_iter().chain([life.oldest_version]).filter(|version| life.keeps_version(*version));
+    for few in versions.unique().collect_vec().chunks(VERSIONS_AT_ONCE) {
+        let rows = db.get(few.iter().map(|version| table.at(version)).collect_vec()).await?;
+        for (version, row) in few.iter().zip(rows) {
+            let Some(mut row) = row else { continue };
+            let StoredSummary { added, changed, removed, renamed, .. } = &mut row.summary;
+            [added, changed, removed].into_iter().for_each(|list| list.retain(|name| !is_erased(name)));
+            renamed.retain(|from, to| !is_erased(from) && !is_erased(to));
+            mutation.write.put(table.at(version), &row);
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn remove_rows(mutation: &mut Mutation, spans: &[FileSpan]) {

@@ -12,7 +12,7 @@ use crate::{
     blobs::{Blobs, Published, trailer_file},
     db::{Db, Plan},
     error::Result,
-    model::{Address, Event, File, FileEntry, Location, PackId, Time, Version},
+    model::{Action, Actor, Address, File, FileEntry, FileName, Location, PackId, Time, Version},
     packs::TrailerFile,
     schema::{Cause, FILES, FileRow, Life, LifeNumber, PACKS, Pace, PackRow, VERSIONS},
 };
@@ -37,7 +37,8 @@ pub struct Move<'a> {
     pub offsets: HashMap<Location, u64>,
     /// Some of the blobs were damaged already, and were copied as they are.
     pub is_damaged: bool,
-    pub event: Option<Event>,
+    /// Whose upload the blobs are from, and the names that it has healed.
+    pub healed_by: Option<(&'a Actor, Vec<&'a FileName>)>,
 }
 
 /// The size of the distinct blobs that rows point at, by pack.
@@ -50,11 +51,16 @@ pub struct Usage {
 
 impl Usage {
     pub fn add(&mut self, file: &File) {
-        if let Some(location) = file.location.filter(|location| self.seen.insert(*location)) {
-            let (blobs, bytes) = self.packs.entry(location.pack).or_default();
-            *blobs += 1;
-            *bytes += file.blob.size;
-        }
+        self.add_blob(file.location, file.blob.size);
+    }
+
+    /// Returns how much that has added.
+    pub fn add_blob(&mut self, location: Option<Location>, size: u64) -> u64 {
+        let Some(location) = location.filter(|location| self.seen.insert(*location)) else { return 0 };
+        let (blobs, bytes) = self.packs.entry(location.pack).or_default();
+        *blobs += 1;
+        *bytes += size;
+        size
     }
 
     pub fn of(&self, pack: PackId) -> u64 {
@@ -119,7 +125,9 @@ impl Relocator {
     /// Points the rows at the new pack, and retires each old pack that this empties. It tells whether it did: a copy
     /// that has been overtaken is released instead.
     pub async fn switch(&self, copy: &Move<'_>, pack: Published) -> Result<bool> {
-        match self.heads.mutate(copy.address, |mutation| self.plan_switch(mutation, copy, &pack)).await {
+        let plan = |mutation, ()| self.plan_switch(mutation, copy, &pack);
+        let switched = self.heads.mutate_life((copy.address, copy.life.number), || (), plan).await;
+        match switched.map(Option::unwrap_or_default) {
             Ok(false) => {
                 self.blobs.release(Some(pack)).await;
                 Ok(false)
@@ -133,7 +141,7 @@ impl Relocator {
         let owned = self.db.get(old_packs.iter().map(|old| PACKS.of(address).at(old)).collect_vec()).await?;
         let owned: Option<Vec<PackRow>> = owned.into_iter().collect();
         // Where an old pack has gone, another server has made a newer copy, and this one may hold what it erased.
-        let Some(owned) = owned.filter(|_| mutation.is_in_life(life.number)) else { return Ok(Plan::Done(false)) };
+        let Some(owned) = owned else { return Ok(Plan::Done(false)) };
         if !self.blobs.is_pending(pack).await? {
             return Ok(Plan::Done(false));
         }
@@ -162,10 +170,13 @@ impl Relocator {
         mutation.set_pack(pack.id, None, Some(&PackRow { is_damaged: copy.is_damaged, ..pack.row(life.number) }));
         if has_lost_rows || usage.of(pack.id) < pack.bytes {
             // What was erased during the copy is in the new pack too.
-            let cause = if mutation.life().last_purge > 0 { Cause::Purge } else { Cause::Prune };
-            mutation.schedule_erasure(cause, since);
+            mutation.schedule_erasure(Cause::Purge, since);
         }
-        copy.event.iter().for_each(|event| mutation.record(event.clone()));
+        if let Some((actor, names)) = &copy.healed_by {
+            // A name whose rows have gone meanwhile may have been redacted too.
+            let names = names.iter().copied().filter(|_| !has_lost_rows);
+            mutation.record(mutation.event(Action::Heal, actor).naming(names));
+        }
         Ok(mutation.finish(true))
     }
 

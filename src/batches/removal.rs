@@ -1,22 +1,24 @@
-//! Deleting, expiring and pruning. Each takes something out of every read at once, and leaves its rows and bytes to
-//! the workers.
+//! Deleting, expiring, and erasing what the trash has kept for long enough. Each takes something out of every read at
+//! once, and leaves its rows and bytes to the workers.
 
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use itertools::Itertools;
 
-use super::{Heads, commit::check_batch_tag, heads::lost_row};
+use super::{Heads, Mutation, commit::check_batch_tag, no_batch};
 use crate::{
-    db::{Db, Plan},
+    collections::trash_delay_of,
+    db::{Db, Plan, Range},
     error::{Refusal, Result},
     memory::Memory,
-    model::{Action, Actor, Address, Clock, CollectionName, Origin, Precondition, Version},
+    model::{Actor, Address, Clock, CollectionName, Origin, Precondition, Time, TrashDelay, TrashReason},
     receipts::Receipts,
-    schema::{Answer, BATCHES_BY_EXPIRY, COLLECTIONS, Cause, Life, VERSIONS},
+    schema::{Answer, BATCHES_BY_EXPIRY, COLLECTIONS, CollectionRow, LifeNumber, LifeOfBatch, TRASH_BY_WAIT},
 };
 
-/// So many batches are expired side by side, and share their syncs.
-const EXPIRED_AT_ONCE: usize = 16;
+/// So many batches are ended side by side, and share their syncs.
+pub(super) const ENDED_AT_ONCE: usize = 16;
 
 pub struct Remover {
     pub db: Db,
@@ -26,99 +28,121 @@ pub struct Remover {
     pub receipts: Receipts,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Deletion {
+    ToTrash,
+    /// It also erases what the trash has under the id.
+    Purge,
+}
+
 impl Remover {
-    pub async fn delete(&self, origin: &Origin, address: &Address, precondition: &Precondition) -> Result<()> {
-        let receipt = &self.receipts.of(origin, &address.collection, || ("delete", &address.batch, precondition));
-        let deleting = self.heads.mutate(address, |mut mutation| async move {
+    pub async fn delete(
+        &self,
+        origin: &Origin,
+        address: &Address,
+        deletion: Deletion,
+        precondition: &Precondition,
+    ) -> Result<()> {
+        let verb = if deletion == Deletion::Purge { "purge batch" } else { "delete" };
+        let receipt = &self.receipts.of(origin, &address.collection, || (verb, &address.batch, precondition));
+        let collection = |_| COLLECTIONS.rows().at(&address.collection);
+        let deleting = self.heads.mutate_with(address, collection, |mut mutation, collection| async move {
             receipt.check_unused().await?;
-            let life = mutation.visible()?;
-            check_batch_tag(precondition, address, Some(life))?;
-            life.check_erasable(address, mutation.now)?;
-            mutation.end_life(Action::Delete, &origin.actor);
+            if deletion == Deletion::ToTrash {
+                mutation.visible()?;
+            } else if !self.heads.read_ended(&mut mutation).await? {
+                return Ok(Plan::Again);
+            }
+            mutation.kept_lives().next().ok_or_else(|| no_batch(address))?;
+            check_batch_tag(precondition, address, mutation.visible().ok())?;
+            mutation.kept_lives().try_for_each(|life| life.check_erasable(address, mutation.now))?;
+
+            let delay = trash_delay_of(collection.as_ref());
+            if !mutation.trash_if_expired(&delay) && mutation.head.life.is_some() {
+                mutation.trash(TrashReason::Deleted, &origin.actor, &delay);
+            }
+            if deletion == Deletion::Purge {
+                let lives = mutation.kept_lives().map(|life| life.number).collect_vec();
+                lives.into_iter().for_each(|life| mutation.erase(life, &origin.actor, mutation.now));
+            }
             receipt.record(&mut mutation.write, Answer::Done);
             Ok(mutation.finish(()))
         });
         receipt.once(deleting).await.map(drop)
     }
 
-    /// Ends a batch if its time is up, and tells whether it did.
+    /// Moves a batch to the trash if its time is up, and tells whether it did.
     pub async fn expire(&self, address: &Address) -> Result<bool> {
-        self.heads
-            .mutate(address, |mut mutation| async move {
-                if mutation.before.life.is_none() || mutation.visible().is_ok() {
-                    return Ok(Plan::Done(false));
-                }
-                mutation.end_life(Action::Expire, &Actor::server());
-                Ok(mutation.finish(true))
-            })
-            .await
+        let plan = |mut mutation: Mutation, collection: Option<CollectionRow>| async move {
+            let has_expired = mutation.trash_if_expired(&trash_delay_of(collection.as_ref()));
+            Ok(if has_expired { mutation.finish(true) } else { Plan::Done(false) })
+        };
+        self.heads.mutate_with(address, |_| COLLECTIONS.rows().at(&address.collection), plan).await
     }
 
-    /// Runs a write again for as long as it is refused and there are expired batches whose room it could have.
+    /// Erases a life if its time in the trash is up, and tells whether it did.
+    pub async fn erase_if_due(&self, address: &Address, life: LifeNumber) -> Result<bool> {
+        let plan = |mut mutation: Mutation, collection: Option<CollectionRow>| async move {
+            let since = mutation.ended.get(&life).and_then(|row| row.trashed()?.waiting_since());
+            let erase_at = since.map(|since| trash_delay_of(collection.as_ref()).erase_at(since));
+            let Some(erase_at) = erase_at.filter(|erase_at| *erase_at <= mutation.now) else {
+                return Ok(Plan::Done(false));
+            };
+            mutation.erase(life, &Actor::server(), erase_at);
+            Ok(mutation.finish(true))
+        };
+        let collection = || COLLECTIONS.rows().at(&address.collection);
+        Ok(self.heads.mutate_life((address, life), collection, plan).await?.unwrap_or(false))
+    }
+
+    /// Runs a write again for as long as it is refused and there is something due to go whose room it could have.
     pub async fn making_room<T, F>(&self, collection: &CollectionName, write: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let mut batches = EXPIRED_AT_ONCE;
+        let mut batches = ENDED_AT_ONCE;
         loop {
             let outcome = write().await;
             let refusal = outcome.as_ref().err().and_then(|error| error.refusal());
             let lacks_room = matches!(refusal, Some(Refusal::QuotaExceeded | Refusal::NotEmpty));
-            if !lacks_room || self.expire_some(collection, batches).await? == 0 {
+            if !lacks_room || Box::pin(self.end_some(collection, batches)).await? == 0 {
                 return outcome;
             }
             batches = (2 * batches).min(4096);
         }
     }
 
-    /// Returns how many were due.
-    async fn expire_some(&self, collection: &CollectionName, limit: usize) -> Result<usize> {
-        let due = self.db.scan(BATCHES_BY_EXPIRY.of(collection).all().through(&self.clock.now())).take(limit).await?;
-        let addresses: Vec<_> =
-            due.into_iter().map(|((_, batch), _)| Address::new(collection.clone(), batch)).collect();
-        for few in addresses.chunks(EXPIRED_AT_ONCE) {
-            try_join_all(few.iter().map(|address| self.expire(address))).await?;
-        }
-        Ok(addresses.len())
+    /// Does now what the clock has made due, so that the rows of the trash say what is in it.
+    pub(super) async fn catch_up(&self, collection: &CollectionName) -> Result<()> {
+        while self.end_some(collection, 4096).await? > 0 {}
+        Ok(())
     }
 
-    /// Applies `keep_versions`, and returns how many versions went. A dry run only counts them.
-    pub async fn prune(&self, address: &Address, is_dry_run: bool) -> Result<u64> {
-        let collection = |_| COLLECTIONS.rows().at(&address.collection).watched();
-        self.heads
-            .mutate_with(address, collection, |mut mutation, collection| async move {
-                let keep = collection.value.as_ref().and_then(|row| row.policy.keep_versions);
-                let (Some(keep), Ok(life)) = (keep, mutation.visible()) else { return Ok(Plan::Done(0)) };
-                let generation = (life.generation + 1).saturating_sub(keep.get());
-                if generation <= life.oldest_generation || life.check_erasable(address, mutation.now).is_err() {
-                    return Ok(Plan::Done(0));
-                }
-                let oldest = life.oldest_version;
-                let (kept, generation) = self.first_version_from(address, life, generation).await?;
-                if is_dry_run {
-                    return Ok(Plan::Done(kept - oldest));
-                }
-                mutation.life_mut().oldest_version = kept;
-                mutation.life_mut().oldest_generation = generation;
-                mutation.head.erasures += 1;
-                mutation.schedule_erasure(Cause::Prune, mutation.now);
-                mutation.write.expect(&collection);
-                let event = mutation.event(Action::Prune, &Actor::server());
-                mutation.record(event.saying(format!("versions {oldest} to {}", kept - 1)));
-                Ok(mutation.finish(kept - oldest))
-            })
-            .await
+    /// Returns how many batches it has expired or erased.
+    async fn end_some(&self, collection: &CollectionName, limit: usize) -> Result<usize> {
+        let now = self.clock.now();
+        let address = |batch| Address::new(collection.clone(), batch);
+        let expired = self.db.scan(BATCHES_BY_EXPIRY.of(collection).all().through(&now)).take(limit).await?;
+        let mut due = expired.into_iter().map(|((_, batch), _)| (address(batch), None)).collect_vec();
+        let delay = trash_delay_of(self.db.get(COLLECTIONS.rows().at(collection)).await?.as_ref());
+        for entries in due_in_trash(collection, &delay, now) {
+            let entries = self.db.scan(entries).take(limit).await?;
+            due.extend(entries.into_iter().map(|((_, (batch, life)), ())| (address(batch), Some(life))));
+        }
+        let mut ended = 0;
+        for few in due.chunks(ENDED_AT_ONCE) {
+            let ending = few.iter().map(|(address, life)| self.end(address, *life)).collect_vec();
+            ended += try_join_all(ending).await?.into_iter().filter(|has_ended| *has_ended).count();
+        }
+        Ok(ended)
     }
 
-    /// Returns the first version that is of this generation or a later one, and its generation.
-    async fn first_version_from(&self, address: &Address, life: &Life, generation: u64) -> Result<(Version, u64)> {
-        let mut versions = self.db.scan(VERSIONS.of_life(address, life.number).all().from(&life.oldest_version));
-        while let Some(entry) = versions.next().await? {
-            let (version, row) = entry.decode()?;
-            if row.generation >= generation {
-                return Ok((version, row.generation));
-            }
-        }
-        Err(lost_row(address))
+    async fn end(&self, address: &Address, trashed: Option<LifeNumber>) -> Result<bool> {
+        if let Some(life) = trashed { self.erase_if_due(address, life).await } else { self.expire(address).await }
     }
+}
+
+/// Returns the stretches of a collection's trash whose time is up.
+pub fn due_in_trash(collection: &CollectionName, delay: &TrashDelay, now: Time) -> Vec<Range<(Time, LifeOfBatch), ()>> {
+    delay.due(now).iter().map(|due| TRASH_BY_WAIT.of(collection).all().within(due)).collect()
 }

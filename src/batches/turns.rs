@@ -97,7 +97,7 @@ impl Turn<'_> {
         }
         state.attempts += 1;
         let began = Instant::now();
-        let planned = match beneath {
+        let mut planned = match beneath {
             Some(group) => {
                 let planned = Box::pin(group.beneath(plan)).await.map(|(_, plan)| plan);
                 return self.join_group(state, planned).await;
@@ -106,7 +106,10 @@ impl Turn<'_> {
         };
         state.last_attempt = began.elapsed();
         let has_followers = state.place.as_ref().is_some_and(|place| Arc::strong_count(Place::mutex(place)) > 1);
-        if has_followers && matches!(&planned, Plan::Write(write, _) if Group::default().admits(write)) {
+        if has_followers
+            && let Plan::Write(write, _) = &mut planned
+            && Group::default().admits(write)
+        {
             return self.join_group(state, Ok(planned)).await;
         }
         Ok(planned)
@@ -118,11 +121,13 @@ impl Turn<'_> {
         let Forming { group, outcome } = place.get_or_insert_default();
         let outcome = outcome.clone();
         let concluded = planned.map(|plan| match plan {
-            Plan::Write(write, value) if group.admits(&write) => {
-                Arc::make_mut(group).add(write);
-                Plan::Done(value)
-            }
-            Plan::Write(..) => Plan::Again,
+            Plan::Write(mut write, value) => match group.admits(&mut write) {
+                true => {
+                    Arc::make_mut(group).add(write);
+                    Plan::Done(value)
+                }
+                false => Plan::Again,
+            },
             unwritten => unwritten,
         });
         let queue = Place::mutex(&place).clone();
@@ -137,6 +142,13 @@ impl Turn<'_> {
         let attempt = outcome.get().ok_or_else(cancelled)?.clone()?;
         state.must_claim = attempt == Attempt::Lost;
         if attempt == Attempt::Lost { Ok(Plan::Again) } else { concluded }
+    }
+
+    /// Asks the batch's writers to wait, for a write that is planned in another batch's turn and changes this one too.
+    pub async fn insist(&self) -> Result<()> {
+        let state = &mut *self.state.lock().await;
+        state.attempts += 1;
+        self.claim(state).await
     }
 
     async fn claim(&self, state: &mut State) -> Result<()> {

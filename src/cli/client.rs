@@ -1,16 +1,16 @@
-//! The HTTP client behind `push`, `pull`, `ls`, `token` and `snapshot`.
+//! The HTTP client behind every command that talks to a server.
 
 use std::{str::FromStr, time::Duration};
 
 use anyhow::Context;
 use reqwest::{Method, RequestBuilder, Response};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::exit::Failure;
 use crate::{
     http::urls,
-    model::{BatchId, CollectionName, Digest, FileName, Invalid, Time, Version},
+    model::{BatchId, CollectionName, Digest, FileName, Invalid, RandomId, Time, Version},
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -127,6 +127,20 @@ impl Client {
         self.retrying(async || Ok(self.send(self.request(Method::GET, path)).await?.json().await?)).await
     }
 
+    /// Sends a write under an idempotency key, so that it is applied once however often it has to be sent.
+    pub async fn write(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> anyhow::Result<Response> {
+        let key = RandomId::generate().to_string();
+        let request = || {
+            let request = self.request(method.clone(), path).header("idempotency-key", &key);
+            body.into_iter().fold(request, RequestBuilder::json)
+        };
+        self.retrying(async || self.send(request()).await).await
+    }
+
+    pub async fn delete(&self, path: &str) -> anyhow::Result<Response> {
+        self.write(Method::DELETE, path, None::<&()>).await
+    }
+
     /// Visits every item of a list as the server wrote it, so that long numbers keep their digits.
     /// `path` ends where a parameter can follow.
     pub async fn each<T: DeserializeOwned>(
@@ -148,6 +162,11 @@ impl Client {
         }
         Ok(())
     }
+}
+
+/// Returns the parameters that have a value, each followed by `&`.
+pub fn query<'a>(parameters: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> String {
+    parameters.into_iter().filter_map(|(key, value)| Some(format!("{key}={}&", urls::escape(value?)))).collect()
 }
 
 #[derive(Deserialize)]
@@ -181,6 +200,10 @@ impl FromStr for Place {
 }
 
 impl Place {
+    pub fn batch_url(&self) -> Result<String, Failure> {
+        Ok(urls::batch(&self.collection, self.batch()?))
+    }
+
     pub fn batch(&self) -> Result<&BatchId, Failure> {
         self.batch
             .as_ref()

@@ -17,6 +17,8 @@ pub enum Failure {
     #[error("{0}")]
     Usage(String),
     #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
     Conflict(String),
     #[error("{0}")]
     Damage(String),
@@ -58,6 +60,7 @@ fn classify(error: &(dyn std::error::Error + 'static)) -> Option<u8> {
     if let Some(failure) = error.downcast_ref::<Failure>() {
         return Some(match failure {
             Failure::Usage(_) => 2,
+            Failure::NotFound(_) => 3,
             Failure::Conflict(_) => 5,
             Failure::Damage(_) => 7,
         });

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{
     client::{Place, RemoteFile, Server},
     exit::Failure,
-    output::{Format, count},
+    output::{Format, count, to_the_second},
 };
 use crate::{
     http::urls,
@@ -58,7 +58,7 @@ struct State {
 }
 
 fn columns(time: Time, size: u64) -> String {
-    format!("{}  {:>10}", Time::from_seconds(time.seconds()), ByteSize(size).to_string())
+    format!("{}  {:>10}", to_the_second(time), ByteSize(size).to_string())
 }
 
 impl Ls {

@@ -1,13 +1,17 @@
 //! The command line, one file a subcommand.
 
+mod audit;
 mod client;
+mod copy;
 mod exit;
 mod extract;
 mod folder;
+mod hold;
 mod ls;
 mod output;
 mod pull;
 mod push;
+mod remove;
 mod repair;
 mod restore;
 mod salvage;
@@ -15,6 +19,7 @@ mod scan;
 mod serve;
 mod snapshot;
 mod token;
+mod trash;
 mod verify;
 
 use std::process::ExitCode;
@@ -38,7 +43,21 @@ enum Command {
     Pull(pull::Pull),
     /// List collections, a collection's batches, or a batch's files
     Ls(ls::Ls),
-    /// Create, list and revoke tokens
+    /// Copy files from one batch to another
+    Cp(copy::Copy),
+    /// Move files from one batch to another, in one write
+    Mv(copy::Copy),
+    /// Move a batch to the trash, or remove some of its files
+    Rm(remove::Remove),
+    /// List the trash, and restore or erase what is in it
+    Trash(trash::Trash),
+    /// Set, release and list holds
+    Hold(hold::Hold),
+    /// Take attributes out of every version of a batch, or the names of erased files out of the audit trail
+    Redact(remove::Redact),
+    /// Read, export and verify the audit trail
+    Audit(audit::Audit),
+    /// Create, list, rotate and revoke tokens
     Token(token::Token),
     /// Take, list and delete snapshots
     Snapshot(snapshot::Snapshot),
@@ -62,6 +81,13 @@ pub fn main() -> ExitCode {
         Command::Push(push) => run(push.run()),
         Command::Pull(pull) => run(pull.run()),
         Command::Ls(ls) => run(ls.run()),
+        Command::Cp(copy) => run(copy.run(copy::Source::Keeps)),
+        Command::Mv(copy) => run(copy.run(copy::Source::GivesUp)),
+        Command::Rm(remove) => run(remove.run()),
+        Command::Trash(trash) => run(trash.run()),
+        Command::Hold(hold) => run(hold.run()),
+        Command::Redact(redact) => run(redact.run()),
+        Command::Audit(audit) => run(audit.run()),
         Command::Token(token) => run(token.run()),
         Command::Snapshot(snapshot) => run(snapshot.run()),
         Command::Scan(scan) => run(scan.run()),

@@ -6,7 +6,10 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::model::{BatchId, Time, Version};
 
 /// Standard output takes no more.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +39,22 @@ impl Format {
     pub fn print(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
         if self.json { line(serde_json::to_string(value)?) } else { line(text) }
     }
+
+    /// Prints the answer to a write of a batch, as it came or as what was done and the version that this made.
+    pub async fn print_version(self, answer: reqwest::Response, done: impl Display) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        struct Written {
+            batch: BatchId,
+            version: Version,
+        }
+        let json: Box<RawValue> = answer.json().await?;
+        let Written { batch, version } = serde_json::from_str(json.get())?;
+        self.print(&json, format_args!("{done}; {} is at version {version}", batch.as_str()))
+    }
+}
+
+pub fn to_the_second(time: Time) -> Time {
+    Time::from_seconds(time.seconds())
 }
 
 /// Drawn only on a terminal. Without a total it counts up.

@@ -46,9 +46,13 @@ impl Repair {
         index.close().await?;
         let losses = losses?;
         for Loss { collection, batch, what } in &losses {
-            line(format_args!("lost: in the batch {batch} of {collection}, {what}"))?;
+            line(match (collection, batch) {
+                (Some(collection), Some(batch)) => format!("lost: in the batch {batch} of {collection}, {what}"),
+                (Some(collection), None) => format!("lost: in the log of {collection}, {what}"),
+                (None, _) => format!("lost: in the store's log, {what}"),
+            })?;
         }
-        if !losses.is_empty() {
+        if losses.iter().any(|loss| loss.batch.is_some()) {
             let place = packs.storage.location(LOST_AND_FOUND);
             line(format_args!("the packs of those batches are kept in {place}, for batchvault salvage"))?;
         }

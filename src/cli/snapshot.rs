@@ -9,11 +9,11 @@ use serde_json::json;
 use super::{
     client::Server,
     exit::Failure,
-    output::{Format, count},
+    output::{Format, count, to_the_second},
 };
 use crate::{
     backup::snapshot::{Listed, Request},
-    model::{CollectionName, SnapshotName, Time},
+    model::{CollectionName, SnapshotName},
 };
 
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ impl Snapshot {
             }
             Action::List => {
                 let print = |json: &_, Listed { location, manifest }| {
-                    let time = Time::from_seconds(manifest.created_at.seconds());
+                    let time = to_the_second(manifest.created_at);
                     let size = ByteSize(manifest.size).to_string();
                     format.print(
                         &json,

@@ -33,6 +33,13 @@ enum Action {
         #[arg(long, value_name = "TIME")]
         expires_at: Option<Time>,
     },
+    /// Give a token a new secret, and print that
+    Rotate {
+        name: TokenName,
+        /// How long the old secret goes on working
+        #[arg(long, default_value_t = 0, value_name = "N")]
+        overlap_seconds: u64,
+    },
     /// List the tokens
     List,
     /// Revoke a token, with its links and sessions
@@ -46,27 +53,36 @@ struct Listed {
     collections: Vec<String>,
     rights: Vec<String>,
     expires_at: Option<Time>,
+    last_used_at: Option<Time>,
 }
 
 impl Token {
     pub async fn run(self) -> anyhow::Result<()> {
         let client = self.server.client()?;
         let format = self.format;
+        let print_secret = async |request| {
+            let token: Value = client.send(request).await?.json().await?;
+            format.print(&token, token["token"].as_str().unwrap_or_default())
+        };
         match self.action {
             Action::Create { name, collections, rights, expires_at } => {
                 let collections = collections.into_iter().collect();
                 let rights = rights.into_iter().collect();
                 let request =
                     client.request(Method::POST, "/v1/tokens").json(&Grant { name, collections, rights, expires_at });
-                let created: Value = client.send(request).await?.json().await?;
-                format.print(&created, created["token"].as_str().unwrap_or_default())
+                print_secret(request).await
+            }
+            Action::Rotate { name, overlap_seconds } => {
+                let request = client.request(Method::POST, &format!("/v1/tokens/{}/rotate", name.as_str()));
+                print_secret(request.json(&json!({"overlap_seconds": overlap_seconds}))).await
             }
             Action::List => {
-                let print = |json: &_, Listed { name, collections, rights, expires_at }| {
+                let print = |json: &_, Listed { name, collections, rights, expires_at, last_used_at }| {
+                    let used = last_used_at.map_or("never used".into(), |hour| format!("last used {hour}"));
                     let until = expires_at.map(|time| format!(" until {time}")).unwrap_or_default();
                     format.print(
                         &json,
-                        format_args!("{name:<24} {} in {}{until}", rights.join(","), collections.join(",")),
+                        format_args!("{name:<24} {} in {}{until}, {used}", rights.join(","), collections.join(",")),
                     )
                 };
                 client.each("/v1/tokens?", print).await

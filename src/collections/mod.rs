@@ -5,13 +5,13 @@ mod totals;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-pub use self::totals::{Quota, add_totals, over_quota};
+pub use self::totals::{Quota, TrashTotals, add_totals};
 use crate::{
     db::{Db, Page, Paging, Plan, Seen, Write},
     error::{Error, Refusal, Result},
     index::Direction,
     log,
-    model::{Action, Clock, CollectionName, Event, Origin, Policy, PolicyChange, Time, Totals},
+    model::{Action, Clock, CollectionName, Event, Origin, Policy, PolicyChange, Time, Totals, TrashDelay},
     receipts::{Once, Receipts},
     schema::{Answer, COLLECTIONS, COUNTERS, CollectionRow, UPLOADS},
 };
@@ -30,11 +30,13 @@ pub struct Collection {
     pub policy: Policy,
     #[serde(flatten)]
     pub totals: Totals,
+    #[serde(flatten)]
+    pub trash: TrashTotals,
 }
 
 impl Collection {
-    fn new(name: &CollectionName, row: CollectionRow, totals: Totals) -> Self {
-        Self { collection: name.clone(), created_at: row.created_at, policy: row.policy.into(), totals }
+    fn new(name: &CollectionName, row: CollectionRow, (totals, trash): (Totals, TrashTotals)) -> Self {
+        Self { collection: name.clone(), created_at: row.created_at, policy: row.policy.into(), totals, trash }
     }
 }
 
@@ -60,6 +62,11 @@ pub fn policy_of(name: &CollectionName, row: Option<CollectionRow>) -> Result<Po
     row.map(|row| row.policy.into()).ok_or_else(|| no_collection(name))
 }
 
+/// A collection that does not exist has the default delay.
+pub fn trash_delay_of(row: Option<&CollectionRow>) -> TrashDelay {
+    row.unwrap_or(&CollectionRow::new(Time::MIN)).trash_delay()
+}
+
 /// Returns the policy that a write into a collection is under.
 pub fn policy_for_write(name: &CollectionName, seen: &Seen<CollectionRow>, origin: &Origin) -> Result<Policy> {
     match &seen.value {
@@ -76,7 +83,7 @@ pub fn policy_for_write(name: &CollectionName, seen: &Seen<CollectionRow>, origi
 pub fn enter(write: &mut Write, name: &CollectionName, seen: &Seen<CollectionRow>, origin: &Origin, now: Time) {
     write.expect(seen);
     if seen.value.is_none() {
-        write.put(seen.slot.clone(), &CollectionRow { created_at: now, policy: Policy::default().into() });
+        write.put(seen.slot.clone(), &CollectionRow::new(now));
         log::record(write, name, Event::new(Action::CreateCollection, &origin.actor, now));
     }
 }
@@ -86,9 +93,14 @@ impl Collections {
         policy_of(name, self.db.get(COLLECTIONS.rows().at(name)).await?)
     }
 
+    pub async fn exists(&self, name: &CollectionName) -> Result<bool> {
+        Ok(self.db.get(COLLECTIONS.rows().at(name).presence()).await?.is_some())
+    }
+
     pub async fn get(&self, name: &CollectionName) -> Result<Collection> {
         let row = self.db.get(COLLECTIONS.rows().at(name)).await?.ok_or_else(|| no_collection(name))?;
-        Ok(Collection::new(name, row, self.totals(name).await?))
+        let totals = self.totals(name, &row).await?;
+        Ok(Collection::new(name, row, totals))
     }
 
     /// Lists the collections that `is_visible` lets through. The cursor names no other.
@@ -105,7 +117,8 @@ impl Collections {
         {
             let (name, row) = entry.decode()?;
             if is_visible(&name) {
-                items.push(Collection::new(&name, row, self.totals(&name).await?));
+                let totals = self.totals(&name, &row).await?;
+                items.push(Collection::new(&name, row, totals));
             }
         }
         Ok(Page::cut(items, paging, "collections", |last| last.collection.clone()))
@@ -124,13 +137,17 @@ impl Collections {
             let seen = self.db.get(COLLECTIONS.rows().at(name).watched()).await?;
             let now = self.clock.now();
             let policy = match basis {
-                Basis::Defaults => Policy::default().changed_by(change),
-                Basis::Present => policy_of(name, seen.value.clone())?.changed_by(change),
+                Basis::Defaults => Policy::default().changed_by(change)?,
+                Basis::Present => policy_of(name, seen.value.clone())?.changed_by(change)?,
             };
             let before = seen.value.as_ref();
             let created = before.is_none();
-            let row =
-                CollectionRow { created_at: before.map_or(now, |row| row.created_at), policy: policy.clone().into() };
+            let row = CollectionRow {
+                created_at: before.map_or(now, |row| row.created_at),
+                policy: policy.clone().into(),
+                longer_delays: before
+                    .map_or(Vec::new(), |row| row.trash_delay().changed_to(policy.trash_seconds, now).longer),
+            };
             let mut write = Write::default();
             write.replace(&seen, row.clone());
             if before.is_none_or(|before| before.policy != row.policy) {
@@ -138,19 +155,31 @@ impl Collections {
                 let detail = serde_json::to_string(&policy).expect("a policy is plain data");
                 log::record(&mut write, name, Event::new(action, &origin.actor, now).saying(detail));
             }
-            let answer = Answer::Collection { row, totals: self.totals(name).await?.into(), created };
+            let (totals, TrashTotals { trash_count, trash_bytes }) = self.totals(name, &row).await?;
+            let answer = Answer::Collection { row, totals: totals.into(), trash_count, trash_bytes, created };
             receipt.record(&mut write, answer.clone());
             Ok(Plan::Write(write, answer))
         };
         let (Once::First(answer) | Once::Repeat(answer)) = receipt.once(self.db.transact(plan)).await?;
-        let Answer::Collection { row, totals, created } = answer else {
+        let Answer::Collection { row, totals, trash_count, trash_bytes, created } = answer else {
             return Err(Error::damaged_index("a receipt does not fit its request"));
         };
-        Ok(PolicySet { collection: Collection::new(name, row, totals.into()), was_created: created })
+        let totals = (totals.into(), TrashTotals { trash_count, trash_bytes });
+        Ok(PolicySet { collection: Collection::new(name, row, totals), was_created: created })
     }
 
-    /// Its audit trail and its last serial number stay. A batch that has expired counts until it is swept.
-    pub async fn delete(&self, origin: &Origin, name: &CollectionName) -> Result<()> {
+    /// Its log and its last serial number stay. A batch that has expired counts until it is swept.
+    ///
+    /// `empty_trash` runs once nothing else is in the way.
+    pub async fn delete<F>(
+        &self,
+        origin: &Origin,
+        name: &CollectionName,
+        empty_trash: Option<impl Fn() -> F>,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
         let receipt = self.receipts.of(origin, name, || "delete collection");
         let not_empty = |what: &str| Err(Refusal::NotEmpty.because(format!("the collection {name} still has {what}")));
         let plan = || async {
@@ -164,6 +193,11 @@ impl Collections {
                 return not_empty("counters");
             } else if self.db.scan(UPLOADS.of(name).all()).first().await?.is_some() {
                 return not_empty("resumable uploads");
+            } else if stripes.trash().trash_count > 0 {
+                return match &empty_trash {
+                    Some(empty_trash) => empty_trash().await.map(|()| Plan::Again),
+                    None => not_empty("batches in its trash; ?purge=true erases them"),
+                };
             }
             let mut write = Write::default();
             write.remove(&seen);

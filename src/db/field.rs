@@ -5,7 +5,9 @@
 use crate::{
     error::{Error, Result},
     index::Key,
-    model::{Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, RandomId, Time, TokenName},
+    model::{
+        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, RandomId, Time, TokenName,
+    },
 };
 
 /// A part of a key. Longer keys nest to the right, as `(A, (B, C))`, so that every prefix has a type too.
@@ -95,4 +97,4 @@ macro_rules! text_fields {
     )*};
 }
 
-text_fields!(BatchId, CollectionName, ColumnName, CounterRow, FileName, TokenName);
+text_fields!(BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, TokenName);

@@ -30,7 +30,7 @@ pub struct Group {
 
 impl Group {
     /// Tells whether a write that was planned on top of the group can join it.
-    pub fn admits(&self, write: &Write) -> bool {
+    pub fn admits(&self, write: &mut Write) -> bool {
         let fits = |op: &Op| match op {
             Op::Expect(key, value) => {
                 let known = self.changed.get(key).or_else(|| self.expected.get(key));
@@ -42,14 +42,14 @@ impl Group {
                 shares_ceiling && copy_to.is_none() && !self.changed.contains_key(key)
             }
         };
-        self.bytes + write.bytes() <= GROUP_BYTES && write.ops.iter().all(fits)
+        self.bytes + write.bytes() <= GROUP_BYTES && write.ops().iter().all(fits)
     }
 
-    pub fn add(&mut self, write: Write) {
+    pub fn add(&mut self, mut write: Write) {
         self.bytes += write.bytes();
         // A write's expectations are of the state before it, wherever they stand in it.
         let (expectations, changes): (Vec<_>, Vec<_>) =
-            write.ops.into_iter().partition(|op| matches!(op, Op::Expect(..)));
+            write.ops().drain(..).partition(|op| matches!(op, Op::Expect(..)));
         for op in expectations.into_iter().chain(changes) {
             match op {
                 Op::Expect(key, _) if self.changed.contains_key(&key) => {}
@@ -86,7 +86,10 @@ impl Db {
             Some(value) => Op::Put(key, value),
             None => Op::Delete(key),
         });
-        let ops = expectations.chain(changes).chain(added.into_values().map(Op::Add)).collect();
+        let ops: Vec<Op> = expectations.chain(changes).chain(added.into_values().map(Op::Add)).collect();
+        if ops.is_empty() {
+            return Ok(Attempt::Applied(Vec::new()));
+        }
         Ok(match self.0.write(ops, index::Durability::Synced).await? {
             index::Outcome::Applied(sums) => Attempt::Applied(sums),
             index::Outcome::Refused | index::Outcome::OutOfRange(_) => Attempt::Lost,

@@ -1,6 +1,6 @@
 //! A table ties a key type to a value type.
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, ops::RangeInclusive};
 
 use super::{Field, Value, read_field};
 use crate::{
@@ -137,6 +137,10 @@ impl<K, V> Range<K, V> {
 
     pub fn through(self, end: &impl Start<K>) -> Self {
         Self { keys: self.keys.before(KeyRange::prefix(joined(&self.prefix, end)).end), ..self }
+    }
+
+    pub fn within<S: Start<K>>(self, bounds: &RangeInclusive<S>) -> Self {
+        self.from(bounds.start()).through(bounds.end())
     }
 
     /// Applies each bound that is given. `until` is exclusive.

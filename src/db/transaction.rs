@@ -74,12 +74,12 @@ impl Db {
     }
 
     /// Tries a write once, for work that is left to whoever came first.
-    pub async fn attempt(&self, write: Write) -> Result<Attempt> {
+    pub async fn attempt(&self, mut write: Write) -> Result<Attempt> {
         if write.is_empty() {
             return Ok(Attempt::Applied(Vec::new()));
         }
         let durability = write.durability();
-        match self.0.write(write.ops, durability).await? {
+        match self.0.write(std::mem::take(write.ops()), durability).await? {
             Outcome::Applied(sums) => Ok(Attempt::Applied(sums)),
             Outcome::Refused => Ok(Attempt::Lost),
             Outcome::OutOfRange(key) => Err(match write.refusals.into_iter().find(|(limited, _)| *limited == key) {

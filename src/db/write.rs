@@ -14,7 +14,9 @@ const LARGE_WRITE_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Write {
-    pub(super) ops: Vec<Op>,
+    ops: Vec<Op>,
+    /// Plain additions. A write may change a key only once, so those to one key are added up here.
+    deltas: BTreeMap<Key, i64>,
     /// What to answer if the sum under a key goes out of range.
     pub(super) refusals: Vec<(Key, Error)>,
     is_deferred: bool,
@@ -23,7 +25,22 @@ pub struct Write {
 
 impl Write {
     pub fn is_empty(&self) -> bool {
-        self.ops.is_empty()
+        self.ops.is_empty() && self.deltas.is_empty()
+    }
+
+    /// Returns its operations. The plain additions come last.
+    pub(super) fn ops(&mut self) -> &mut Vec<Op> {
+        let deltas = std::mem::take(&mut self.deltas).into_iter().filter(|(_, delta)| *delta != 0);
+        self.ops.extend(deltas.map(|(key, delta)| Op::Add(Addition::new(key, delta))));
+        &mut self.ops
+    }
+
+    /// Makes one write of two, which put and delete different rows.
+    pub fn join(&mut self, other: Self) {
+        self.ops.extend(other.ops);
+        other.deltas.into_iter().for_each(|(key, delta)| self.add(Slot::new(key), delta));
+        self.refusals.extend(other.refusals);
+        self.bytes += other.bytes;
     }
 
     /// The size of the keys and values that it puts and deletes.
@@ -79,7 +96,7 @@ impl Write {
     }
 
     pub fn add(&mut self, slot: Slot<Sum>, delta: i64) {
-        self.ops.push(Op::Add(Addition::new(slot.key, delta)));
+        *self.deltas.entry(slot.key).or_default() += delta;
     }
 
     /// Adds, and fails with `refusal` if the sum would pass `ceiling` or overflow. `copy` gets the sum too.
@@ -89,29 +106,43 @@ impl Write {
     }
 
     /// Turns one set of rows into another, and leaves alone those that both have.
-    pub fn update(&mut self, RowSet(mut before): RowSet, RowSet(after): RowSet) {
-        for (key, value) in after {
-            if before.remove(&key).as_ref() != Some(&value) {
+    pub fn update(&mut self, mut before: RowSet, after: RowSet) {
+        for (key, value) in after.rows {
+            if before.rows.remove(&key).as_ref() != Some(&value) {
                 self.put_raw((key, value));
             }
         }
-        before.into_keys().for_each(|key| self.delete(Slot::<()>::new(key)));
+        before.rows.into_keys().for_each(|key| self.delete(Slot::<()>::new(key)));
+        before.shares.into_iter().for_each(|(slot, share)| self.add(slot, -share));
+        after.shares.into_iter().for_each(|(slot, share)| self.add(slot, share));
     }
 }
 
-/// Rows of any tables, for comparing with others.
+/// Rows of any tables and shares of sums, for comparing with others.
 #[derive(Default)]
-pub struct RowSet(BTreeMap<Key, Bytes>);
+pub struct RowSet {
+    rows: BTreeMap<Key, Bytes>,
+    shares: Vec<(Slot<Sum>, i64)>,
+}
 
 impl RowSet {
     pub fn insert<V: Value>(&mut self, slot: Slot<V>, value: &V) {
-        self.0.insert(slot.key, value.encode());
+        self.rows.insert(slot.key, value.encode());
+    }
+
+    pub fn add(&mut self, slot: Slot<Sum>, share: i64) {
+        self.shares.push((slot, share));
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.rows.extend(other.rows);
+        self.shares.extend(other.shares);
     }
 }
 
 impl Db {
     /// Tells whether every one of these rows is there.
-    pub async fn has_all(&self, RowSet(rows): RowSet) -> Result<bool> {
+    pub async fn has_all(&self, RowSet { rows, .. }: RowSet) -> Result<bool> {
         let (keys, values): (Vec<Key>, Vec<Bytes>) = rows.into_iter().unzip();
         Ok(self.0.multi_get(keys).await?.into_iter().eq(values.into_iter().map(Some)))
     }

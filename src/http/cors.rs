@@ -12,7 +12,7 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use tower_http::cors::{AllowHeaders, Any, CorsLayer};
 
-use super::App;
+use super::{App, observe::Arrival};
 
 pub fn allow(router: Router<Arc<App>>, app: &Arc<App>) -> Router<Arc<App>> {
     if app.options.cors_origins.is_empty() {
@@ -32,7 +32,8 @@ pub fn allow(router: Router<Arc<App>>, app: &Arc<App>) -> Router<Arc<App>> {
                 return Ok(next.run(request).await);
             }
             // It is routed a second time.
-            request.extensions_mut().clear();
+            let arrival = std::mem::take(request.extensions_mut()).remove::<Arrival>();
+            arrival.into_iter().for_each(|arrival| drop(request.extensions_mut().insert(arrival)));
             direct.call(request).await
         }
     }))

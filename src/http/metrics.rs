@@ -14,7 +14,7 @@ use prometheus_client::{
 
 use crate::{
     index::Calls,
-    vault::{AsOperator, Gauges},
+    vault::{AsMonitor, Gauges},
 };
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -103,9 +103,9 @@ impl Metrics {
     }
 
     /// A gauge that cannot be read keeps its last value: metrics matter most during an outage.
-    pub async fn render(&self, operator: &AsOperator<'_>) -> String {
+    pub async fn render(&self, monitor: &AsMonitor<'_>) -> String {
         let Gauges { damaged_batches, scrub, oldest_erasure, free_bytes, preview_bytes, reserved_bytes } =
-            operator.gauges().await;
+            monitor.gauges().await;
         let readings = [
             (&self.damaged_batches, damaged_batches.map(|count| count as u64)),
             (&self.scrub_findings, scrub.as_ref().map(|scrub| scrub.findings)),
@@ -121,7 +121,7 @@ impl Metrics {
         for (gauge, value) in readings {
             value.inspect(|value| _ = gauge.set((*value).try_into().unwrap_or(i64::MAX)));
         }
-        for worker in operator.sweepers().iter().chain([operator.scrub()]) {
+        for worker in monitor.workers() {
             let label = [("worker", worker.name().to_owned())];
             let status = worker.status();
             self.worker_success.get_or_create(&label).set(status.last_success.map_or(0, |time| time.seconds()));

@@ -1,37 +1,58 @@
 //! What happens around every request: its id, its log line, its metrics and the headers that all answers share.
 
-use std::time::Instant;
+use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use axum::{
     extract::{MatchedPath, Request, State},
-    http::{HeaderName, HeaderValue, Method, header},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, header},
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
+use percent_encoding::percent_decode_str;
 
-use super::{Shared, answer::pace_if_long, problem::Code};
-use crate::{disk::joined, index::Calls};
+use super::{App, Problem, Shared, answer::pace_if_long, problem::Code};
+use crate::{disk::joined, error::Denial, index::Calls};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+/// What a connection adds to each of its requests.
+#[derive(Clone)]
+pub struct Arrival {
+    pub id: Arc<str>,
+    pub address: IpAddr,
+}
+
+impl Arrival {
+    /// The client's own id is kept, if it is plain.
+    pub fn new(headers: &HeaderMap, address: IpAddr) -> Self {
+        let is_plain = |id: &&str| (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic());
+        let id = headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(is_plain).map(Arc::from);
+        Self { id: id.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)).into()), address }
+    }
+}
 
 pub async fn observe(State(app): Shared, request: Request, next: Next) -> Response {
     let started = Instant::now();
     let method = request.method().clone();
     let uri = request.uri().clone();
     let route = request.extensions().get::<MatchedPath>().cloned();
-    let is_plain = |id: &&HeaderValue| (1..=64).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic);
-    let id = request.headers().get(REQUEST_ID).filter(is_plain).cloned();
-    let id = id.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)).try_into().expect("hex digits"));
+    let id = request.extensions().get::<Arrival>().map(|arrival| arrival.id.clone()).unwrap_or_default();
 
     let handling = Calls::during(next.run(request));
-    let (response, calls) = match method {
+    let (mut response, calls) = match method {
         Method::GET | Method::HEAD => handling.await,
         // A write runs to its end even if its client goes, so that it never stops between two steps.
         _ => joined(app.tasks.spawn(handling)).await,
     };
 
+    if let Some(denial) = response.extensions_mut().remove::<Denial>() {
+        let route = format!("{method} {}", route.as_ref().map_or("", MatchedPath::as_str).replace("{*", "{"));
+        if let Err(fault) = Box::pin(record_denial(&app, &denial, &route, uri.path())).await {
+            response = fault.into_response();
+        }
+    }
     let mut response = pace_if_long(&app.vault, response).await;
     let status = response.status();
     let elapsed = started.elapsed();
@@ -49,10 +70,24 @@ pub async fn observe(State(app): Shared, request: Request, next: Next) -> Respon
         format!("index;dur={millis:.3};desc=\"calls={total} multi_gets={multi_gets} scans={scans} writes={writes}\"");
     let headers = response.headers_mut();
     headers.insert(SERVER_TIMING, timing.try_into().expect("plain text"));
-    headers.insert(REQUEST_ID, id);
+    headers.insert(REQUEST_ID, id.as_ref().try_into().expect("plain text"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("private, no-cache"));
     response
+}
+
+/// The path's batch counts only where the denial is about the path's collection, and not about the source of a copy.
+async fn record_denial(app: &App, denial: &Denial, route: &str, path: &str) -> Result<(), Problem> {
+    let segments: Vec<_> = path.split('/').map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+    let batch = match (segments.as_slice(), &denial.collection) {
+        ([_, _, _, collection, kind, batch, ..], Some(denied))
+            if collection == denied.as_str() && kind == "batches" =>
+        {
+            batch.parse().ok()
+        }
+        _ => None,
+    };
+    Ok(app.vault.record_denial(denial, route, batch.as_ref()).await?)
 }
 
 /// Erasure cannot reach the log, so a path is cut before a file's name, and before whatever might be one where no

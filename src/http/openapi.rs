@@ -29,9 +29,11 @@ use crate::{
     ),
     components(schemas(Problem, Change, Charset, Format, Action, Order, CounterRow)),
     tags(
-        (name = "batches", description = "Store, change, download and erase batches"),
+        (name = "batches", description = "Store, change, download and delete batches"),
         (name = "files", description = "One file of a batch"),
-        (name = "search", description = "Find batches and files, and read the audit trail"),
+        (name = "search", description = "Find batches and files"),
+        (name = "records", description = "The trash, holds and redaction"),
+        (name = "audit", description = "Who did what, and the proof that this is unchanged"),
         (name = "counters", description = "Signed 64-bit counters in named rows"),
         (name = "uploads", description = "Resumable uploads, by the tus 1.0 protocol"),
         (name = "collections", description = "Totals and policy"),

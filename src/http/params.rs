@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 
 use super::{Problem, Result};
 use crate::{
-    batches::At,
+    batches::{At, Deletion},
     db::Paging,
     model::{Address, Attributes, BatchId, CollectionName, Columns, FileName, Time, Version, limits, quoted},
 };
@@ -121,6 +121,28 @@ pub struct PageParams {
 impl PageParams {
     pub fn paging(self) -> Result<Paging> {
         paging(self.limit, self.cursor)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CursorParams {
+    /// The `next_cursor` of the answer before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PurgeParams {
+    /// Erase it for good, with what the trash has of it.
+    purge: Option<bool>,
+}
+
+impl PurgeParams {
+    pub fn deletion(&self) -> Deletion {
+        if self.purge == Some(true) { Deletion::Purge } else { Deletion::ToTrash }
     }
 }
 

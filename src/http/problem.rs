@@ -8,7 +8,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
-    error::{Error, Missing, Refusal},
+    error::{Denial, Error, Missing, Refusal},
     index,
     model::Invalid,
     packs,
@@ -34,7 +34,14 @@ pub struct Problem {
     #[schema(value_type = Option<Vec<Missing>>)]
     missing: Option<Box<[Missing]>>,
     #[serde(skip)]
-    header: Option<Box<(HeaderName, HeaderValue)>>,
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Debug)]
+enum Extra {
+    Header(HeaderName, HeaderValue),
+    /// It is left on the response, and logged before that is sent.
+    Denial(Denial),
 }
 
 /// Left on a response for the request log.
@@ -51,7 +58,7 @@ impl Problem {
             code,
             detail: detail.into(),
             missing: None,
-            header: None,
+            extra: None,
         }
     }
 
@@ -61,6 +68,10 @@ impl Problem {
 
     pub fn unsupported(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail)
+    }
+
+    pub fn forbidden(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
     }
 
     pub fn no_route() -> Self {
@@ -76,7 +87,7 @@ impl Problem {
     }
 
     pub fn with(self, name: HeaderName, value: HeaderValue) -> Self {
-        Self { header: Some(Box::new((name, value))), ..self }
+        Self { extra: Some(Extra::Header(name, value).into()), ..self }
     }
 
     pub fn json(&self) -> String {
@@ -88,7 +99,11 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).expect("it came from a status");
         let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], self.json()).into_response();
-        response.headers_mut().extend(self.header.map(|header| *header));
+        match self.extra.map(|extra| *extra) {
+            Some(Extra::Header(name, value)) => drop(response.headers_mut().insert(name, value)),
+            Some(Extra::Denial(denial)) => drop(response.extensions_mut().insert(denial)),
+            None => {}
+        }
         response.extensions_mut().insert(Code(self.code));
         response
     }
@@ -110,6 +125,7 @@ impl From<Error> for Problem {
         let detail = error.to_string();
         match error {
             Error::Refused { refusal, .. } => refused(refusal, detail),
+            Error::Denied(denial) => Self { extra: Some(Extra::Denial(*denial).into()), ..Self::forbidden(detail) },
             Error::Missing(missing) => {
                 let code =
                     if missing.iter().all(|item| item.name.is_some()) { "file_not_found" } else { "batch_not_found" };
@@ -145,7 +161,8 @@ fn refused(refusal: Refusal, detail: String) -> Problem {
             let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail);
             return problem.with(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        Refusal::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+        Refusal::NoHold => (StatusCode::NOT_FOUND, "hold_not_found"),
+        Refusal::NoTrashEntry => (StatusCode::NOT_FOUND, "trash_entry_not_found"),
         Refusal::NoToken => (StatusCode::NOT_FOUND, "token_not_found"),
         Refusal::ChecksumMismatch => (StatusCode::BAD_REQUEST, "checksum_mismatch"),
         Refusal::Stalled => (StatusCode::REQUEST_TIMEOUT, "stalled"),

@@ -1,9 +1,14 @@
 //! Connections: their limit, their timeouts, a close that lets the client read a refusal, and graceful shutdown.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::Router;
-use hyper::server::conn::http1;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -17,7 +22,7 @@ use tokio::{
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 
-use super::{App, Problem, problem, router};
+use super::{App, Problem, observe::Arrival, problem, router};
 
 /// Connections over the limit that are being told so. The rest wait in the kernel's queue.
 const CONCURRENT_REFUSALS: usize = 32;
@@ -32,8 +37,8 @@ pub async fn serve(app: Arc<App>, listener: TcpListener, stop: CancellationToken
     let places = Arc::new(Semaphore::new(app.options.max_connections));
     let refusals = Arc::new(Semaphore::new(CONCURRENT_REFUSALS));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(%error, "a connection could not be accepted");
                 tokio::time::sleep(REFUSAL_TIME).await;
@@ -46,7 +51,7 @@ pub async fn serve(app: Arc<App>, listener: TcpListener, stop: CancellationToken
             let stop = stop.clone();
             app.tasks.clone().spawn(async move {
                 app.metrics.connections.inc();
-                converse(&app, router, stream, stop).await;
+                converse(&app, router, (stream, peer.ip().to_canonical()), stop).await;
                 app.metrics.connections.dec();
                 drop(place);
             });
@@ -62,15 +67,20 @@ pub async fn serve(app: Arc<App>, listener: TcpListener, stop: CancellationToken
     }
 }
 
-async fn converse(app: &App, router: Router, mut stream: TcpStream, stop: CancellationToken) {
+async fn converse(app: &App, router: Router, (mut stream, address): (TcpStream, IpAddr), stop: CancellationToken) {
     let _ = stream.set_nodelay(true);
     {
         let mut socket = TimeoutWriter::new(&mut stream);
         socket.set_timeout(Some(app.options.stall_timeout));
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(app.options.stall_timeout).half_close(true);
-        let mut connection =
-            pin!(builder.serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(router)));
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            let arrival = Arrival::new(request.headers(), address);
+            request.extensions_mut().insert(arrival);
+            router.call(request)
+        });
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(Box::pin(socket)), service));
         match stop.run_until_cancelled(connection.as_mut()).await {
             // A broken download ends at once, so that its client sees it fall short.
             Some(Err(error)) if !error.is_parse() => return,

@@ -13,6 +13,7 @@ use crate::{
     disk::blocking,
     memory::Reserved,
     model::{Attributes, Batch, Columns, Digest, FileEntry, FileName, Media, Time, Version},
+    vault::Vault,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -125,6 +126,11 @@ pub async fn written(committed: Reserved<Committed>, skipped: Vec<String>, kind:
         serde_json::to_writer(text, &view)
     });
     (status, tag, headers, text.await).into_response()
+}
+
+/// Answers a write that names no files.
+pub async fn changed(vault: &Vault, committed: Committed) -> Response {
+    written(vault.memory().for_work().holding(committed), Vec::new(), WriteKind::Change).await
 }
 
 /// Renders JSON of about this many files, off the async threads if that would hold up other requests.

@@ -180,7 +180,8 @@ impl Unpacker {
 
     pub fn link(&mut self, name: FileName, target: &str) -> Result<()> {
         let staging = &mut self.received.staging;
-        let Some(earlier) = tidy_path(target).parse().ok().and_then(|earlier| staging.files.get(&earlier)).cloned()
+        let Some(earlier) =
+            tidy_path(target).parse::<FileName>().ok().and_then(|earlier| staging.files.get(&earlier)).cloned()
         else {
             let target = quoted(target);
             return Err(

@@ -1,94 +1,97 @@
-//! The audit trail.
+//! The logs: one for each collection, and one for the store.
+//!
+//! A number taken inside a commit would make all commits queue on one row. So a write puts its events in an outbox, and
+//! a sequencer numbers them and chains their hashes afterwards. A reader first waits for it to catch up.
+
+mod blanking;
+mod chain;
+mod export;
+mod listing;
+mod mending;
+mod repeats;
+mod sequencer;
 
 use std::sync::{
-    LazyLock,
+    Arc, LazyLock,
     atomic::{AtomicU64, Ordering},
 };
 
+pub use self::{
+    blanking::Named,
+    chain::{Broken, Chain, Checkpoint, Line},
+    export::Export,
+    listing::{Entry, EventFilter},
+};
+use self::{repeats::Repeats, sequencer::Passes};
+pub use crate::schema::LogName;
 use crate::{
-    db::{Db, Page, PageBudget, Paging, Value, Write, cursor},
+    db::{Db, Write},
     error::Result,
-    index::Direction,
-    model::{Action, BatchId, CollectionName, Event, Time},
-    schema::{EVENTS, EVENTS_BY_BATCH, EventRow},
+    model::{Action, Clock, Event, Time},
+    schema::{LOG_HEAD, put_event},
 };
 
 /// Orders the events of one instant. Its random start keeps servers apart.
-static SEQUENCE: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(..1 << 63)));
+static TIE_BREAKER: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(..1 << 62)));
 
 /// Adds an event to the write that does what it tells.
-pub fn record(write: &mut Write, collection: &CollectionName, event: Event) {
-    let position = (event.at, SEQUENCE.fetch_add(1, Ordering::Relaxed));
-    let by_batch = event.batch.as_ref().map(|batch| EVENTS_BY_BATCH.of(collection).under(batch).at(&position));
-    let value = EventRow::from(event).encode();
-    for slot in by_batch.into_iter().chain([EVENTS.of(collection).at(&position)]) {
-        write.put_raw((slot.key().into(), value.clone()));
-    }
+pub fn record(write: &mut Write, log: impl Into<LogName>, event: Event) {
+    record_in_order(write, log, event.record.at, event);
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct EventFilter {
-    pub batch: Option<BatchId>,
-    /// A token's name, or whom it acted for.
-    pub actor: Option<String>,
-    pub action: Option<Action>,
-    pub since: Option<Time>,
-    pub until: Option<Time>,
+/// Does the same as [`record`]. The event is numbered after all that were committed before it with an earlier `order`.
+pub fn record_in_order(write: &mut Write, log: impl Into<LogName>, order: Time, event: Event) {
+    put_event(write, log.into(), (order, TIE_BREAKER.fetch_add(1, Ordering::Relaxed)), event);
 }
 
-impl EventFilter {
-    fn accepts(&self, Event { actor, action, .. }: &Event) -> bool {
-        self.action.is_none_or(|wanted| wanted == *action)
-            && self.actor.as_ref().is_none_or(|name| *name == actor.name || Some(name) == actor.on_behalf_of.as_ref())
-    }
-}
-
+/// Clones share their state.
 #[derive(Clone)]
 pub struct Log {
-    pub db: Db,
+    db: Db,
+    clock: Clock,
+    passes: Arc<Passes>,
+    repeats: Arc<Repeats>,
 }
 
 impl Log {
-    /// Records events that belong to no change, such as reads.
-    pub async fn append(&self, collection: &CollectionName, events: impl IntoIterator<Item = Event>) -> Result<()> {
+    pub fn new(db: Db, clock: Clock) -> Self {
+        Self { db, clock, passes: Arc::default(), repeats: Arc::default() }
+    }
+
+    /// Makes durable events that belong to no change, such as reads. A repeat of a denial or of a link's use is only
+    /// counted.
+    pub async fn append(&self, log: impl Into<LogName>, events: impl IntoIterator<Item = Event>) -> Result<()> {
+        let log = log.into();
         let mut write = Write::default();
-        events.into_iter().for_each(|event| record(&mut write, collection, event));
+        let mut firsts = Vec::new();
+        for event in events {
+            if event.record.action == Action::Denied
+                || event.record.action == Action::Read && event.record.facts.link.is_some()
+            {
+                let Some(first) = self.repeats.unless_repeat(&log, &event, &mut write) else { continue };
+                firsts.push(first);
+            }
+            record(&mut write, log.clone(), event);
+        }
+        self.db.write(write).await?;
+        firsts.into_iter().for_each(|first| self.repeats.begin(first));
+        Ok(())
+    }
+
+    /// Records the counts of repeats whose minute is over by this time.
+    pub async fn record_repeats(&self, until: Time) -> Result<()> {
+        let mut write = Write::default();
+        self.repeats.end(until, &mut write);
         self.db.write(write).await
     }
 
-    pub async fn is_empty(&self, collection: &CollectionName) -> Result<bool> {
-        Ok(self.db.scan(EVENTS.of(collection).all()).first().await?.is_none())
+    /// Returns the last entry, once all that was acknowledged before has one.
+    pub async fn checkpoint(&self, log: &LogName) -> Result<Checkpoint> {
+        self.catch_up(log).await?;
+        self.head(log).await
     }
 
-    /// Lists events, newest first.
-    pub async fn page(
-        &self,
-        collection: &CollectionName,
-        filter: &EventFilter,
-        paging: &Paging,
-    ) -> Result<Page<Event>> {
-        let rows = match &filter.batch {
-            Some(batch) => EVENTS_BY_BATCH.of(collection).under(batch),
-            None => EVENTS.of(collection),
-        };
-        let mut last = paging.position::<(Time, u64)>("events")?;
-        let range = rows.all().between(filter.since.as_ref(), filter.until.as_ref());
-        let mut scan = self.db.scan(range.past(last.as_ref(), Direction::Backward)).backward();
-        let mut budget = PageBudget::new(paging);
-        let mut items = Vec::new();
-        while let Some(entry) = scan.next().await? {
-            if budget.is_spent() {
-                return Ok(Page { items, next_cursor: last.map(|position| cursor("events", &position)) });
-            }
-            let (position, row) = entry.decode()?;
-            let event = Event::from(row);
-            if filter.accepts(&event) {
-                budget.add(entry.raw().1.len());
-                items.push(event);
-            }
-            budget.examine(1);
-            last = Some(position);
-        }
-        Ok(Page::last(items))
+    async fn head(&self, log: &LogName) -> Result<Checkpoint> {
+        Ok(self.db.get(LOG_HEAD.of(log).only()).await?.map_or(Checkpoint::START, Into::into))
     }
 }

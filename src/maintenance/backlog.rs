@@ -2,9 +2,10 @@
 
 use super::collect::erased_at;
 use crate::{
+    batches::due_in_trash,
     db::{Db, Field, Range, Value},
     error::Result,
-    model::{Address, CollectionName, Time},
+    model::{Address, CollectionName, Time, TrashDelay},
     schema::{BATCHES_BY_EXPIRY, COLLECTIONS, HEADS, Pace, TO_COMPACT, TO_ERASE, TO_REPACK, UNOWNED_PACKS},
 };
 
@@ -17,7 +18,12 @@ pub async fn oldest_erasure(db: &Db, now: Time) -> Result<Option<Time>> {
     ];
     let mut collections = db.scan(COLLECTIONS.rows().all());
     while let Some(entry) = collections.next().await? {
-        times.push(first_expiry(db, entry.key()?, now).await?);
+        let (collection, row) = entry.decode()?;
+        let delay = row.trash_delay();
+        for due in due_in_trash(&collection, &delay, now) {
+            times.push(first_time(db, due).await?.map(|since| delay.erase_at(since)));
+        }
+        times.push(first_expiry(db, collection, &delay, now).await?);
     }
     let mut oldest = times.into_iter().flatten().min();
     let mut packs = db.scan(UNOWNED_PACKS.rows().all());
@@ -42,12 +48,14 @@ async fn first_repack(db: &Db) -> Result<Option<Time>> {
     Ok(None)
 }
 
-async fn first_expiry(db: &Db, collection: CollectionName, now: Time) -> Result<Option<Time>> {
+/// Returns when a batch that has expired, and is not swept yet, should have left the trash.
+async fn first_expiry(db: &Db, collection: CollectionName, delay: &TrashDelay, now: Time) -> Result<Option<Time>> {
     let Some(entry) = db.scan(BATCHES_BY_EXPIRY.of(&collection).all().through(&now)).first().await? else {
         return Ok(None);
     };
     let (due, batch) = entry.key()?;
     // A head that cannot be read leaves its batch unexpired, which is what the metric is there to show.
     let head = db.get(HEADS.of(&Address::new(collection, batch)).only()).await;
-    Ok(head.map_or(Some(due), |head| head?.life?.expired_at(now)))
+    let expired_at = head.map_or(Some(due), |head| head?.life?.expired_at(now));
+    Ok(expired_at.map(|expired_at| delay.erase_at(expired_at)).filter(|erase_at| *erase_at <= now))
 }

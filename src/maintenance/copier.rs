@@ -11,7 +11,7 @@ use crate::{
     memory::Memory,
     model::{Address, Blob, FileEntry, Location, PackId},
     packs::{self, Draft, IfUnreadable},
-    schema::{Life, PackRow},
+    schema::{Life, LifeNumber, PackRow},
     throttle::Throttle,
 };
 
@@ -86,14 +86,13 @@ impl Copier {
     /// packs have been replaced.
     pub(super) async fn copy(
         &self,
-        address: &Address,
+        (address, life): (&Address, LifeNumber),
         packs: &[PackId],
         if_unreadable: IfUnreadable,
         throttle: &Throttle,
     ) -> Result<u64> {
         let old_packs = &packs.iter().copied().collect();
-        let head = self.heads.get(address).await?;
-        let Some(life) = &head.life else { return Ok(0) };
+        let Some((head, life)) = &self.heads.life(address, life).await? else { return Ok(0) };
         let mut entries = self.relocator.entries_in(address, life, 0, old_packs).await?;
         entries.extend(self.relocator.empty_beside(address, life, &entries).await?);
         let _memory = self.memory.charge_background(entries.len() as u64 * BYTES_PER_ROW);
@@ -111,7 +110,8 @@ impl Copier {
             self.mark(address, &entries, Some(*location), cause).await?;
         }
         let offsets = blobs.iter().map(|(location, _)| *location).zip(offsets?).collect();
-        let mut copy = Move { address, life, old_packs, entries: &entries, offsets, is_damaged: false, event: None };
+        let mut copy =
+            Move { address, life, old_packs, entries: &entries, offsets, is_damaged: false, healed_by: None };
         let files = self.relocator.trailer(&copy).await?;
         let pack = self.blobs.publish(Destination::batch(address, head.erasures), &mut draft, files).await?;
         match self.check(&copy, &blobs, pack.id).await {

@@ -57,7 +57,7 @@ impl Merge {
         in_groups(packs, |group| async move {
             let merged = match round.urgency {
                 Urgency::DryRun => group.len() as u64,
-                _ => self.copier.copy(address, &group, IfUnreadable::Fail, &round.throttle).await?,
+                _ => self.copier.copy((address, life.number), &group, IfUnreadable::Fail, &round.throttle).await?,
             };
             round.count(|report| report.merged_packs += merged);
             Ok(())

@@ -1,4 +1,4 @@
-//! The workers: expire, prune, erase, repack, merge, collect and compact.
+//! The workers: expire, prune, erase, repack, merge, collect, compact, and the one that numbers events.
 //!
 //! Each finds its work in rows and ends it with a conditional write, so it can be killed at any point, and several
 //! servers can run it at once. One that fails stops no other, and one bad batch stops no other batch.
@@ -13,6 +13,7 @@ mod merge;
 mod prune;
 mod repack;
 mod round;
+mod sequence;
 mod supervisor;
 
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub use self::{
     prune::Prune,
     repack::Repack,
     round::{Failure, Round, SweepReport, Urgency},
+    sequence::Sequence,
     supervisor::{Supervised, Worker, WorkerStatus},
 };
 

@@ -9,12 +9,13 @@ use crate::{
     batches::Remover,
     db::{Db, Entry},
     error::Result,
-    model::{Address, CollectionName},
-    schema::{BATCHES_BY_GENERATIONS, COLLECTIONS, CollectionRow},
+    model::{Address, BatchId, Clock, CollectionName},
+    schema::{BATCHES_BY_GENERATIONS, BATCHES_BY_SURPLUS, COLLECTIONS, CollectionRow},
 };
 
 pub struct Prune {
     pub db: Db,
+    pub clock: Clock,
     pub remover: Arc<Remover>,
 }
 
@@ -43,14 +44,31 @@ impl Prune {
         name: CollectionName,
         row: Entry<CollectionName, CollectionRow>,
     ) -> Result<()> {
-        let Some(keep) = row.value()?.policy.keep_versions else { return Ok(()) };
-        let over_limit = self.db.scan(BATCHES_BY_GENERATIONS.of(&name).all().after(&keep.get()));
-        let address = |batch| Address::new(name.clone(), batch);
-        let prune = |(_, batch), _| async {
-            let versions = self.remover.prune(&address(batch), round.is_dry_run()).await?;
+        let row = row.value()?;
+        let keep = row.policy.keep_versions.map_or(u64::MAX, Into::into);
+        let describe = |batch: &BatchId| Address::new(name.clone(), batch.clone()).to_string();
+        let prune = |batch| async {
+            let versions = self.remover.prune(&Address::new(name.clone(), batch), round.is_dry_run()).await?;
             round.count(|report| report.pruned_versions += versions);
             Ok(())
         };
-        round.for_each(over_limit, |(_, batch)| address(batch.clone()).to_string(), prune).await
+        let grown = self.db.scan(BATCHES_BY_GENERATIONS.of(&name).all().after(&keep));
+        round.for_each(grown, |(_, batch)| describe(batch), |(_, batch), _| prune(batch)).await?;
+
+        let waiting = BATCHES_BY_SURPLUS.of(&name);
+        for under_other_setting in [waiting.all().before(&keep), waiting.all().after(&keep)] {
+            round
+                .for_each(
+                    self.db.scan(under_other_setting),
+                    |(_, (_, batch))| describe(batch),
+                    |(_, (_, batch)), _| prune(batch),
+                )
+                .await?;
+        }
+        for due in row.trash_delay().due(self.clock.now()) {
+            let due = self.db.scan(waiting.under(&keep).all().within(&due));
+            round.for_each(due, |(_, batch)| describe(batch), |(_, batch), _| prune(batch)).await?;
+        }
+        Ok(())
     }
 }

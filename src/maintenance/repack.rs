@@ -75,21 +75,44 @@ impl Repack {
     }
 
     async fn repack(&self, round: &Round, address: &Address) -> Result<()> {
-        let Some(life) = &self.heads.get(address).await?.life else { return Ok(()) };
+        let packs = self.db.scan(PACKS.of(address).all()).all().await?;
+        let marked = packs.into_iter().filter(|(_, row)| row.repack.is_some());
+        let mut outcome = Ok(());
+        for (number, packs) in marked.into_group_map_by(|(_, row)| row.life) {
+            if let Some((_, life)) = self.heads.life(address, number).await? {
+                outcome = outcome.and(self.repack_life(round, address, &life, packs).await);
+            }
+        }
+        outcome
+    }
+
+    async fn repack_life(
+        &self,
+        round: &Round,
+        address: &Address,
+        life: &Life,
+        packs: Vec<(PackId, PackRow)>,
+    ) -> Result<()> {
         let is_due = self.due_test(round)?;
         let mut due = Vec::new();
         let mut erased_at = HashMap::new();
-        for (pack, row) in self.db.scan(PACKS.of(address).all()).all().await? {
-            let Some(repack) = row.repack.filter(|repack| row.life == life.number && is_due(*repack)) else { continue };
-            let since =
-                if repack.pace == Pace::WhenFound { self.look_for(address, pack).await? } else { Some(repack.since) };
+        for (pack, row) in packs {
+            let Some(repack) = row.repack.filter(|repack| is_due(*repack)) else { continue };
+            let since = if repack.pace == Pace::WhenFound {
+                self.look_for(address, life, pack).await?
+            } else {
+                Some(repack.since)
+            };
             erased_at.extend(since.map(|since| (pack, since)));
             due.extend(since.map(|_| (pack, row)));
         }
         let erased_at = &erased_at;
         in_groups(due, |group| async move {
             let if_unreadable = self.if_unreadable(round, group.iter().map(|pack| erased_at[pack]));
-            match (self.copier.copy(address, &group, if_unreadable, &round.throttle).await, group.as_slice()) {
+            match (
+                self.copier.copy((address, life.number), &group, if_unreadable, &round.throttle).await,
+                group.as_slice(),
+            ) {
                 (Err(Error::Packs(_)), &[pack]) if self.is_missing(pack).await => {
                     self.wait_for(address, life, pack).await
                 }
@@ -114,16 +137,21 @@ impl Repack {
     async fn wait_for(&self, address: &Address, life: &Life, pack: PackId) -> Result<()> {
         self.copier.mark_missing(address, life, pack).await?;
         let waiting = |repack| schema::Repack { pace: Pace::WhenFound, ..repack };
-        self.heads.update_pack(address, pack, |row| PackRow { repack: row.repack.map(waiting), ..row }).await
+        self.heads
+            .update_pack((address, life.number), pack, |row| PackRow { repack: row.repack.map(waiting), ..row })
+            .await
     }
 
     /// Returns the present time if a pack has been put back, since its erased bytes are on the disk again from now.
-    async fn look_for(&self, address: &Address, pack: PackId) -> Result<Option<Time>> {
+    async fn look_for(&self, address: &Address, life: &Life, pack: PackId) -> Result<Option<Time>> {
         if self.is_missing(pack).await {
             return Ok(None);
         }
         let since = self.clock.now();
         let repack = Some(schema::Repack { since, pace: Pace::Prompt });
-        self.heads.update_pack(address, pack, |row| PackRow { repack, ..row }).await.map(|()| Some(since))
+        self.heads
+            .update_pack((address, life.number), pack, |row| PackRow { repack, ..row })
+            .await
+            .map(|()| Some(since))
     }
 }

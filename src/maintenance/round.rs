@@ -43,7 +43,10 @@ pub struct Round {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct SweepReport {
     pub dry_run: bool,
+    /// Batches that went to the trash.
     pub expired_batches: u64,
+    /// Entries of the trash whose time was up.
+    pub erased_batches: u64,
     pub expired_uploads: u64,
     pub pruned_versions: u64,
     /// Batches whose erased rows were cleared out.

@@ -19,6 +19,11 @@ const LONGEST_BACKOFF: Duration = Duration::from_mins(15);
 pub trait Worker: Send + Sync {
     fn name(&self) -> &'static str;
 
+    /// For a worker that must step more often than the others.
+    fn longest_pause(&self) -> Duration {
+        Duration::MAX
+    }
+
     /// Does the work that is due. It fails only where it can do none; a single item's failure goes to the round.
     async fn step(&self, round: &Round) -> Result<()>;
 }
@@ -84,8 +89,9 @@ impl Supervised {
 
     /// Steps for ever, with a pause before each step that doubles while the worker can do nothing.
     pub async fn run(self: Arc<Self>, pause: Duration, throttle: Throttle) {
+        let pause = pause.min(self.worker.longest_pause());
         loop {
-            let backoff = pause.saturating_mul(1 << self.status().outages.min(10)).min(LONGEST_BACKOFF).max(pause);
+            let backoff = pause.saturating_mul(1 << self.status().outages.min(5)).min(LONGEST_BACKOFF).max(pause);
             // A random part keeps servers that started together from working together.
             tokio::time::sleep(backoff.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
             let round = Round::new(Urgency::Background, throttle.clone());

@@ -1,26 +1,54 @@
 //! Who did something.
 
-use serde::Serialize;
+use std::{net::IpAddr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Actor {
     /// The token's name.
     #[serde(rename = "actor")]
-    #[schema(example = "claims-system")]
-    pub name: String,
+    #[schema(value_type = String, example = "claims-system")]
+    pub name: Arc<str>,
     /// The request's `On-Behalf-Of` header.
     pub on_behalf_of: Option<String>,
+    /// Only the log keeps this.
+    #[serde(skip)]
+    pub request: Option<Request>,
+}
+
+/// What tells one request from another in the log.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub id: Arc<str>,
+    pub address: IpAddr,
+    pub via: Via,
+    /// The id of the signed link that it used.
+    pub link: Option<Arc<str>>,
+}
+
+/// How a caller has shown which token it stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Via {
+    Token,
+    Session,
+    Link,
 }
 
 impl Actor {
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), on_behalf_of: None }
+        Self { name: name.into(), on_behalf_of: None, request: None }
     }
 
     /// The server acting by itself. No token can have this name.
     pub fn server() -> Self {
         Self::named("(server)")
+    }
+
+    pub fn link(&self) -> Option<&Arc<str>> {
+        self.request.as_ref()?.link.as_ref()
     }
 }
 
@@ -30,4 +58,6 @@ pub struct Origin {
     pub actor: Actor,
     pub idempotency_key: Option<String>,
     pub may_create_collection: bool,
+    /// It is `false` for a caller who may only append.
+    pub may_overwrite: bool,
 }

@@ -36,11 +36,16 @@ impl Attributes {
 
     /// Returns a value as filters see it: a string's content, or else its JSON.
     pub fn text(&self, name: &ColumnName) -> Option<Cow<'_, str>> {
-        self.entries().find(|(found, _)| *found == name.as_str()).map(|(_, json)| text_of(json))
+        self.json(name.as_str()).map(text_of)
     }
 
     pub fn texts(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
         self.entries().map(|(name, json)| (name, text_of(json)))
+    }
+
+    /// Returns a value as compact JSON.
+    pub fn json(&self, name: &str) -> Option<&str> {
+        self.entries().find(|(found, _)| *found == name).map(|(_, json)| json)
     }
 
     /// Returns what the limits count: the length as compact JSON, and 0 for none.
@@ -92,6 +97,10 @@ impl Attributes {
         }
     }
 
+    pub fn without(&self, is_left_out: impl Fn(&str) -> bool) -> Self {
+        Self::of(self.entries().filter(|(name, _)| !is_left_out(name)))
+    }
+
     /// The entries come in name order.
     fn of<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut text = String::new();
@@ -102,7 +111,8 @@ impl Attributes {
         if text.is_empty() { Self::default() } else { Self(text.into()) }
     }
 
-    fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
+    /// Returns each name with its value as compact JSON.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.split_terminator(END).tuples()
     }
 

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, ops};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Address, Attributes, BatchId, CollectionName, ColumnName, FileName, Retention, Time, Version};
+use super::{Address, Attributes, BatchId, CollectionName, ColumnName, FileName, Hold, Retention, Time, Version};
 
 /// One version of a batch, without its files. Retention is the batch's present one.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -22,6 +22,7 @@ pub struct Batch {
     pub size: u64,
     #[serde(flatten)]
     pub retention: Retention,
+    pub holds: Vec<Hold>,
 }
 
 impl Batch {
@@ -45,11 +46,15 @@ pub struct Summary {
     pub restored: Option<Version>,
     /// Whether a file was erased from every version. Only the audit trail has its name.
     pub purged: bool,
+    /// Whether the batch came back from the trash.
+    pub undeleted: bool,
+    /// Whether something was redacted.
+    pub redacted: bool,
     /// The new retention, if it changed.
     pub retention: Option<Retention>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Counts {
     pub added: u64,
     pub changed: u64,

@@ -4,7 +4,7 @@ use std::{cmp::Ordering, str::FromStr};
 
 use serde::Deserialize;
 
-use super::{ColumnName, Invalid, quoted};
+use super::{Attributes, ColumnName, Invalid, quoted};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -40,6 +40,11 @@ impl Condition {
     /// The one value that satisfies this condition, if it is an equality.
     pub fn required_value(&self) -> Option<&str> {
         self.test.as_ref().filter(|(operator, _)| *operator == Operator::Equal).map(|(_, value)| value.as_str())
+    }
+
+    /// A file's attributes lie over its batch's.
+    pub fn holds_for(&self, batch: &Attributes, file: Option<&Attributes>) -> bool {
+        self.accepts(file.and_then(|file| file.text(&self.name)).or_else(|| batch.text(&self.name)).as_deref())
     }
 
     pub fn accepts(&self, found: Option<&str>) -> bool {

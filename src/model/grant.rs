@@ -1,6 +1,6 @@
 //! What a token may do, and where.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -14,6 +14,23 @@ pub enum Right {
     Write,
     Delete,
     Admin,
+    Append,
+    Annotate,
+    Retain,
+    Audit,
+    Metrics,
+}
+
+impl Right {
+    fn includes(self, other: Self) -> bool {
+        self == other || self == Self::Admin || self == Self::Write && matches!(other, Self::Append | Self::Annotate)
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 /// A collection's name, or `*` for all of them.
@@ -51,16 +68,20 @@ pub struct Grant {
 }
 
 impl Grant {
-    fn covers(&self, collection: &CollectionName) -> bool {
-        self.collections.contains(&Scope::ALL) || self.collections.contains(&Scope(Some(collection.clone())))
+    pub fn covers(&self, collection: &CollectionName) -> bool {
+        self.collections.iter().any(|Scope(scope)| scope.as_ref().is_none_or(|name| name == collection))
     }
 
     pub fn allows(&self, right: Right, collection: &CollectionName) -> bool {
-        self.covers(collection) && (self.rights.contains(&right) || self.rights.contains(&Right::Admin))
+        self.covers(collection) && self.has(right)
     }
 
-    /// Tells whether it may do what concerns the whole store.
-    pub fn is_operator(&self) -> bool {
-        self.collections.contains(&Scope::ALL) && self.rights.contains(&Right::Admin)
+    /// Tells whether it has a right over what concerns the whole store.
+    pub fn allows_everywhere(&self, right: Right) -> bool {
+        self.collections.contains(&Scope::ALL) && self.has(right)
+    }
+
+    fn has(&self, right: Right) -> bool {
+        self.rights.iter().any(|held| held.includes(right))
     }
 }

@@ -14,6 +14,8 @@ pub struct RandomId(pub [u8; 16]);
 pub type PackId = RandomId;
 /// Names a resumable upload.
 pub type UploadId = RandomId;
+/// Names an entry of the trash.
+pub type TrashId = RandomId;
 /// Ties an index to its packs.
 pub type StoreId = RandomId;
 

@@ -89,3 +89,12 @@ where
 
     input.deserialize_map(Unique(PhantomData))
 }
+
+/// A list, or one text that stands for the list of itself.
+pub fn one_or_many<'de, L: DeserializeOwned, D: Deserializer<'de>>(input: D) -> Result<L, D::Error> {
+    let list = match serde_json::Value::deserialize(input)? {
+        one @ serde_json::Value::String(_) => vec![one].into(),
+        list => list,
+    };
+    serde_json::from_value(list).map_err(de::Error::custom)
+}

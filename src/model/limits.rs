@@ -1,5 +1,7 @@
 //! Every limit that a client can meet.
 
+use std::time::Duration;
+
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 
@@ -47,3 +49,16 @@ pub const COUNTER_COLUMNS: usize = 100;
 /// The most that a caller who may not read a counter can add to it or take from it at once.
 pub const BLIND_DELTA: u64 = 1 << 40;
 pub const THUMBNAIL_SIDES: std::ops::RangeInclusive<u32> = 16..=4096;
+
+pub const LONGEST_RETENTION: Duration = Duration::from_hours(36_525 * 24);
+/// Holds on one batch.
+pub const HOLDS: usize = 32;
+pub const REASON_BYTES: usize = 1000;
+/// Batches that one call holds or releases.
+pub const BATCHES_HELD_AT_ONCE: usize = 10_000;
+/// Attributes, and file names, in one redaction.
+pub const REDACTED_NAMES: usize = 100;
+/// Batches that one change document takes files from.
+pub const SOURCE_BATCHES: usize = 1000;
+/// How long a token's old secret may go on working.
+pub const LONGEST_OVERLAP: Duration = Duration::from_hours(90 * 24);

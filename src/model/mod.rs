@@ -16,22 +16,24 @@ pub mod limits;
 mod names;
 mod policy;
 mod precondition;
+mod retention;
 mod time;
 
-pub use actor::{Actor, Origin};
+pub use actor::{Actor, Origin, Request, Via};
 pub use address::Address;
 pub use attributes::{Attributes, Columns};
 pub use batch::{Batch, Counts, Summary, Totals};
-pub use change::{Change, FileChange};
+pub use change::{Change, FileChange, FileSource};
 pub use digest::Digest;
-pub use event::{Action, Event};
+pub use event::{Action, Detail, Event, Facts, OtherBatch, ReadKind, Record, Redating, Seq};
 pub use file::{Blob, File, FileEntry, Location, Media};
 pub use filter::Condition;
 pub use grant::{Grant, Right, Scope};
-pub use id::{PackId, RandomId, StoreId, UploadId};
-pub use names::{BatchId, CollectionName, ColumnName, CounterRow, FileName, SnapshotName, TokenName};
-pub use policy::{Charset, Policy, PolicyChange, Retention};
+pub use id::{PackId, RandomId, StoreId, TrashId, UploadId};
+pub use names::{BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, Reason, SnapshotName, TokenName};
+pub use policy::{Charset, Policy, PolicyChange};
 pub use precondition::{Precondition, Tags};
+pub use retention::{Hold, Retention, TrashDelay, TrashReason};
 pub use time::{Clock, Time};
 
 /// 1, 2, 3… per batch. A number is never used twice, even after a delete.

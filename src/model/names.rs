@@ -1,6 +1,6 @@
-//! Validated names. None holds a control character, so a NUL can end each of them in a key.
+//! Validated names. None holds a NUL, so one can end each of them in a key.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use unicode_normalization::UnicodeNormalization;
@@ -47,6 +47,18 @@ macro_rules! name {
             }
         }
 
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<$name> for Arc<str> {
+            fn from(name: $name) -> Self {
+                name.0
+            }
+        }
+
         /// Quoted, for messages and logs. `as_str` gives the bare name.
         impl fmt::Display for $name {
             fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,6 +96,20 @@ name!(
     /// The name of an attribute or a counter: 1 to 200 bytes without control characters.
     ColumnName, "name", "policy", |text| unicode(text, limits::ID_BYTES)
 );
+name!(
+    /// Named by the rules of a batch id.
+    HoldName, "hold name", "smith-v-acme", path_segment
+);
+name!(
+    /// Why something was done: 1 to 1,000 bytes.
+    Reason, "reason", "Case 2026-CV-0042", prose
+);
+
+fn prose(text: &str) -> Result<String, String> {
+    let is_plain = !text.contains(|letter: char| letter.is_control() && !letter.is_whitespace());
+    let is_valid = is_plain && (1..=limits::REASON_BYTES).contains(&text.len());
+    is_valid.then(|| text.into()).ok_or_else(|| format!("must be 1 to {} bytes of text", limits::REASON_BYTES))
+}
 
 fn identifier(text: &str) -> Result<String, String> {
     let valid = text.len() <= limits::COLLECTION_NAME_BYTES

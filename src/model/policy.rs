@@ -1,4 +1,4 @@
-//! What a collection keeps, and what holds a batch in place.
+//! What a collection keeps.
 
 use std::{fmt, num::NonZeroU64, str::FromStr};
 
@@ -6,9 +6,11 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, Time, json, quoted};
+use super::{Invalid, json, limits, quoted};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+const DEFAULT_TRASH_SECONDS: u64 = 7 * 24 * 3600;
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Policy {
     /// New batches expire this long after their upload.
     #[schema(value_type = Option<u64>, minimum = 1)]
@@ -22,6 +24,26 @@ pub struct Policy {
     pub charset: Option<Charset>,
     /// Record reads in the audit trail too.
     pub audit_reads: bool,
+    /// How long a deleted or expired batch, and a version beyond `keep_versions`, can be brought back.
+    #[schema(example = 604_800)]
+    pub trash_seconds: u64,
+    /// New batches are retained for this long after their upload.
+    #[schema(value_type = Option<u64>, minimum = 1)]
+    pub retain_seconds: Option<NonZeroU64>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            ttl_seconds: None,
+            keep_versions: None,
+            quota_bytes: None,
+            charset: None,
+            audit_reads: false,
+            trash_seconds: DEFAULT_TRASH_SECONDS,
+            retain_seconds: None,
+        }
+    }
 }
 
 /// Any fields of a policy. `null` returns one to its default.
@@ -43,41 +65,33 @@ pub struct PolicyChange {
     pub charset: Option<Option<Charset>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit_reads: Option<bool>,
+    /// 7 days by default. A shorter time applies to later deletes only.
+    #[serde(deserialize_with = "json::nullable", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>, maximum = 3_155_760_000_u64)]
+    pub trash_seconds: Option<Option<u64>>,
+    #[serde(deserialize_with = "json::nullable", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>, minimum = 1, maximum = 3_155_760_000_u64)]
+    pub retain_seconds: Option<Option<NonZeroU64>>,
 }
 
 impl Policy {
-    pub fn changed_by(&self, change: &PolicyChange) -> Self {
-        Self {
+    pub fn changed_by(&self, change: &PolicyChange) -> Result<Self, Invalid> {
+        let policy = Self {
             ttl_seconds: change.ttl_seconds.unwrap_or(self.ttl_seconds),
             keep_versions: change.keep_versions.unwrap_or(self.keep_versions),
             quota_bytes: change.quota_bytes.unwrap_or(self.quota_bytes),
             charset: change.charset.unwrap_or(self.charset),
             audit_reads: change.audit_reads.unwrap_or(self.audit_reads),
+            trash_seconds: change.trash_seconds.unwrap_or(Some(self.trash_seconds)).unwrap_or(DEFAULT_TRASH_SECONDS),
+            retain_seconds: change.retain_seconds.unwrap_or(self.retain_seconds),
+        };
+        let longest = limits::LONGEST_RETENTION.as_secs();
+        if policy.trash_seconds.max(policy.retain_seconds.map_or(0, NonZeroU64::get)) > longest {
+            return Err(Invalid(format!(
+                "trash_seconds and retain_seconds may be at most {longest}, which is 100 years"
+            )));
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
-pub struct Retention {
-    pub expires_at: Option<Time>,
-    pub retain_until: Option<Time>,
-    pub hold: bool,
-}
-
-impl Retention {
-    /// When the batch will expire, as things stand.
-    pub fn due_at(&self) -> Option<Time> {
-        self.expires_at.filter(|_| !self.hold).map(|expiry| expiry.max(self.retain_until.unwrap_or(expiry)))
-    }
-
-    pub fn has_expired(&self, now: Time) -> bool {
-        self.due_at().is_some_and(|due| due <= now)
-    }
-
-    /// Why nothing may be erased now, if that is so.
-    pub fn obstacle(&self, now: Time) -> Option<String> {
-        let retained = self.retain_until.filter(|until| *until > now).map(|until| format!("retained until {until}"));
-        self.hold.then(|| "on hold".into()).or(retained)
+        Ok(policy)
     }
 }
 

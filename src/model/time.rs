@@ -49,6 +49,10 @@ impl Time {
         Self::from_micros(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(i64::MAX)))
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        Self::from_micros(self.0.saturating_sub(duration.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+
     /// Returns how long after `earlier` this is, or zero.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros((self.0 - earlier.0).max(0).cast_unsigned())

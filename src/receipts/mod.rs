@@ -7,11 +7,12 @@ use serde::Serialize;
 use crate::{
     db::{Db, Seen, Slot, Sum, Write},
     error::{Refusal, Result},
-    model::{Clock, CollectionName, Digest, Origin, Time},
-    schema::{Answer, RECEIPT_SUMS, RECEIPTS, RECEIPTS_BY_EXPIRY, ReceiptRow},
+    model::{Address, Clock, CollectionName, Digest, Origin, Time},
+    schema::{Answer, RECEIPT_SUMS, RECEIPTS, RECEIPTS_BY_BATCH, RECEIPTS_BY_EXPIRY, ReceiptRow},
 };
 
 const LIFETIME: Duration = Duration::from_hours(24);
+const REDACTED_AT_ONCE: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Receipts {
@@ -58,6 +59,19 @@ impl Receipts {
         Ok(self.db.get(key_of(origin).map(|key| RECEIPTS.of(collection).at(&key))).await?.flatten().is_some())
     }
 
+    /// Takes the hashes out of some of a batch's receipts, and tells whether that was all of them.
+    pub async fn redact(&self, write: &mut Write, Address { collection, batch, .. }: &Address) -> Result<bool> {
+        let mut listing =
+            self.db.scan(RECEIPTS_BY_BATCH.of(collection).under(batch).all()).in_pages_of(REDACTED_AT_ONCE);
+        let listed = listing.page().await?;
+        let slots = listed.iter().map(|entry| Ok(RECEIPTS.of(collection).at(&entry.key()?).watched()));
+        for seen in self.db.get(slots.collect::<Result<Vec<_>>>()?).await? {
+            seen.value.iter().for_each(|row| _ = write.replace(&seen, ReceiptRow { request: None, ..row.clone() }));
+        }
+        listed.iter().for_each(|entry| write.delete(entry.slot()));
+        Ok(listing.is_finished())
+    }
+
     /// Deletes the receipts whose time is up.
     pub async fn forget_old(&self) -> Result<()> {
         let mut scan = self.db.scan(RECEIPTS_BY_EXPIRY.rows().all().through(&self.clock.now()));
@@ -85,6 +99,9 @@ impl Receipts {
         write.delete(RECEIPTS_BY_EXPIRY.rows().at(&(expires_at, (collection.clone(), key))));
         let Some(row) = seen.value.as_ref().filter(|row| row.expires_at == expires_at) else { return Ok(()) };
         write.remove(seen);
+        if let Some(batch) = row.answer.batch() {
+            write.delete(RECEIPTS_BY_BATCH.of(collection).under(batch).at(&key));
+        }
         if let Answer::Counted = row.answer {
             let mut sums = self.db.scan(RECEIPT_SUMS.of(collection).under(&key).all());
             sums.page().await?.iter().for_each(|entry| write.delete(entry.slot()));
@@ -116,7 +133,10 @@ impl Receipt<'_> {
         let Some(key) = self.key else { return };
         let expires_at = self.receipts.clock.now().plus(LIFETIME);
         let place = Seen::absent(RECEIPTS.of(self.collection).at(&key));
-        write.replace(&place, ReceiptRow { request: self.request, expires_at, answer });
+        if let Some(batch) = answer.batch() {
+            write.put(RECEIPTS_BY_BATCH.of(self.collection).under(batch).at(&key), &());
+        }
+        write.replace(&place, ReceiptRow { request: Some(self.request), expires_at, answer });
         write.put(RECEIPTS_BY_EXPIRY.rows().at(&(expires_at, (self.collection.clone(), key))), &());
     }
 
@@ -140,7 +160,10 @@ impl Receipt<'_> {
                 self.receipts.forget(&mut write, (self.collection, key), &seen, row.expires_at).await?;
                 db.attempt(write).await.map(|_| None)
             }
-            Some(row) if row.request == self.request => Ok(Some(row.answer.clone())),
+            Some(row) if row.request == Some(self.request) => Ok(Some(row.answer.clone())),
+            Some(ReceiptRow { request: None, .. }) => {
+                Err(Refusal::Gone.because("a write with this Idempotency-Key was applied, and has since been redacted"))
+            }
             Some(_) => Err(Refusal::KeyReused.because("this Idempotency-Key was used for a different request")),
         }
     }

@@ -2,18 +2,35 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CollectionRow, Life, StoredAction, StoredActor, StoredBlob, StoredLocation, StoredRetention, TotalsRow};
+use super::{CollectionRow, Life, ReceiptRowV1, StoredBlob, StoredHold, StoredLocation, StoredRetention, TotalsRow};
 use crate::{
     db::record,
-    model::{BatchId, Digest, Event, FileName, Time, Version},
+    model::{Address, BatchId, Digest, Time, Version},
 };
 
 /// A collection's totals are spread over this many rows a column, so that commits do not queue on one.
 pub const STRIPES: u8 = 16;
 /// Takes all growth under a quota and nothing else, so one ceiling on it enforces the quota exactly.
 pub const QUOTA_STRIPE: u8 = 0;
-/// The columns are in the order of [`TotalsRow`]'s fields.
+/// The first columns are in the order of [`TotalsRow`]'s fields.
 pub const STORED_BYTES_COLUMN: u8 = 3;
+pub const TRASH_COUNT_COLUMN: u8 = 4;
+pub const TRASH_BYTES_COLUMN: u8 = 5;
+pub const COLUMNS: u8 = 6;
+/// The columns of a hold's count.
+pub const LIVE_COLUMN: u8 = 0;
+pub const TRASHED_COLUMN: u8 = 1;
+
+/// Picks any stripe but the quota's.
+pub fn stripe(spread: u8) -> u8 {
+    QUOTA_STRIPE + 1 + spread % (STRIPES - 1)
+}
+
+impl Address {
+    pub fn stripe(&self) -> u8 {
+        stripe(self.hash()[0])
+    }
+}
 
 record!(TotalsRow, version 1);
 
@@ -25,39 +42,15 @@ pub struct ListingRow {
 }
 record!(ListingRow, version 2);
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct EventRow {
-    at: Time,
-    action: StoredAction,
-    actor: StoredActor,
-    batch: Option<BatchId>,
-    version: Option<Version>,
-    names: Vec<FileName>,
-    detail: Option<String>,
-}
-record!(EventRow, version 1, pages of 128);
-
-impl From<Event> for EventRow {
-    fn from(Event { at, action, actor, batch, version, names, detail }: Event) -> Self {
-        Self { at, action: action.into(), actor: actor.into(), batch, version, names, detail }
-    }
-}
-
-impl From<EventRow> for Event {
-    fn from(EventRow { at, action, actor, batch, version, names, detail }: EventRow) -> Self {
-        Self { at, action: action.into(), actor: actor.into(), batch, version, names, detail }
-    }
-}
-
 /// It points at a version and holds no content, so erasure has nothing to find in it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReceiptRow {
-    /// The hash of all that makes the request differ from another.
-    pub request: Digest,
+    /// The hash of all that makes the request differ from another, unless a redaction has taken it.
+    pub request: Option<Digest>,
     pub expires_at: Time,
     pub answer: Answer,
 }
-record!(ReceiptRow, version 1);
+record!(ReceiptRow, version 2, after ReceiptRowV1);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Answer {
@@ -66,10 +59,23 @@ pub enum Answer {
     Collection {
         row: CollectionRow,
         totals: TotalsRow,
+        trash_count: i64,
+        trash_bytes: i64,
         created: bool,
     },
     /// The sums have rows of their own.
     Counted,
+    Redacted {
+        version: Option<Version>,
+        blanked: u64,
+    },
+}
+
+impl Answer {
+    /// Returns the batch whose content the request may have held.
+    pub fn batch(&self) -> Option<&BatchId> {
+        if let Self::Version(answer) = self { Some(&answer.batch) } else { None }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,6 +85,7 @@ pub struct VersionAnswer {
     pub changed: bool,
     pub created_at: Time,
     pub retention: StoredRetention,
+    pub holds: Vec<StoredHold>,
     /// How many of the files that the request named are in the version.
     pub files: u64,
 }

@@ -1,8 +1,10 @@
-//! The rows that follow from a head or a pack's row, and so are written with it.
+//! The rows that follow from a head, an ended life or a pack's row, and so are written with it.
 
 use super::{
-    BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_TIME, DAMAGED_BATCHES, Facet, HeadRow,
-    ListingRow, PACKS, PackRow, TO_ERASE, TO_MERGE, TO_REPACK,
+    BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS, BATCHES_BY_TIME, DAMAGED_BATCHES,
+    ENDED_LIVES, EndedLifeRow, Facet, HOLDS, HeadRow, LIVE_COLUMN, Life, LifeNumber, ListingRow, PACKS, PackRow,
+    TO_ERASE, TO_MERGE, TO_REPACK, TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT,
+    TRASH_BYTES_COLUMN, TRASH_COUNT_COLUMN, TRASHED_COLUMN, Trashed,
 };
 use crate::{
     db::RowSet,
@@ -27,8 +29,7 @@ pub fn derived_rows(address: &Address, head: &HeadRow, listings: Listings) -> Ro
     let Address { collection, batch, .. } = address;
     let retention = life.retention();
 
-    let mut facets = vec![Facet::All];
-    facets.extend(retention.hold.then_some(Facet::Held));
+    let mut facets = facets(life);
     if let Listings::All(attributes) = listings {
         facets.extend(attributes.texts().map(|(name, value)| Facet::attribute(name, &value)));
     }
@@ -41,20 +42,75 @@ pub fn derived_rows(address: &Address, head: &HeadRow, listings: Listings) -> Ro
     if let Some(due) = retention.due_at() {
         rows.insert(BATCHES_BY_EXPIRY.of(collection).at(&(due, batch.clone())), &head.totals().into());
     }
-    if life.generation > life.oldest_generation && !retention.hold {
-        let generations = life.generation - life.oldest_generation + 1;
+    let kept_generation = life.surplus.map_or(life.oldest_generation, |surplus| surplus.kept_generation);
+    if life.generation > kept_generation && !retention.hold {
+        let generations = life.generation - kept_generation + 1;
         rows.insert(BATCHES_BY_GENERATIONS.of(collection).at(&(generations, batch.clone())), &());
     }
-    if life.damaged_packs > 0 {
-        rows.insert(DAMAGED_BATCHES.rows().at(address), &());
+    if let Some(surplus) = life.surplus {
+        let place = (surplus.keep_versions, (life.delayed(surplus.since), batch.clone()));
+        if !retention.hold {
+            rows.insert(BATCHES_BY_SURPLUS.of(collection).at(&place), &());
+        }
+        add_to_totals(&mut rows, address, TRASH_BYTES_COLUMN, life.stored_bytes() - life.quota_bytes());
     }
     if life.small_packs > FEW_PACKS {
         rows.insert(TO_MERGE.rows().at(address), &());
     }
+    add_kept_life(&mut rows, address, life, LIVE_COLUMN);
+    rows
+}
+
+/// Returns the row of an ended life, and those that follow from it.
+pub fn ended_rows(address: &Address, number: LifeNumber, row: &EndedLifeRow) -> RowSet {
+    let mut rows = RowSet::default();
+    rows.insert(ENDED_LIVES.of(address).at(&number), row);
+    match row {
+        EndedLifeRow::Erased { since, .. } => {
+            rows.insert(TO_ERASE.rows().at(&(*since, (address.clone(), number))), &())
+        }
+        EndedLifeRow::Trashed(trashed) => add_trashed(&mut rows, address, trashed),
+    }
+    rows
+}
+
+fn add_trashed(rows: &mut RowSet, address: &Address, trashed: &Trashed) {
+    let Address { collection, batch, .. } = address;
+    let Trashed { id, deleted_at, life, .. } = trashed;
+    let entry = || (batch.clone(), life.number);
+    for facet in facets(life) {
+        rows.insert(TRASH_BY_BATCH.of(collection).at(&(facet, (batch.clone(), (*deleted_at, life.number)))), &());
+    }
+    rows.insert(TRASH_BY_TIME.of(collection).at(&(*deleted_at, entry())), &());
+    rows.insert(TRASH_BY_ID.of(collection).at(&(*id, entry())), &());
+    if let Some(since) = trashed.waiting_since() {
+        rows.insert(TRASH_BY_WAIT.of(collection).at(&(since, entry())), &());
+    }
+    add_to_totals(rows, address, TRASH_COUNT_COLUMN, 1);
+    add_to_totals(rows, address, TRASH_BYTES_COLUMN, life.stored_bytes());
+    add_kept_life(rows, address, life, TRASHED_COLUMN);
+}
+
+/// Adds what a life has both in the trash and out of it.
+fn add_kept_life(rows: &mut RowSet, address: &Address, life: &Life, hold_column: u8) {
+    for hold in &life.holds {
+        rows.add(HOLDS.of(&address.collection).under(&hold.name).at(&(address.stripe(), hold_column)), 1);
+    }
+    if life.damaged_packs > 0 {
+        rows.insert(DAMAGED_BATCHES.rows().at(&(address.clone(), life.number)), &());
+    }
     if let Some(backlog) = life.to_erase {
         rows.insert(TO_ERASE.rows().at(&(backlog.since, (address.clone(), life.number))), &());
     }
-    rows
+}
+
+fn facets(life: &Life) -> Vec<Facet> {
+    let held_by = life.holds.iter().map(|hold| Facet::held_by(&hold.name));
+    [Facet::All].into_iter().chain(life.retention().hold.then_some(Facet::Held)).chain(held_by).collect()
+}
+
+fn add_to_totals(rows: &mut RowSet, address: &Address, column: u8, amount: u64) {
+    rows.add(TOTALS.of(&address.collection).at(&(address.stripe(), column)), amount.cast_signed());
 }
 
 /// Returns a pack's row, if it has one, and its place in the queue for repacking.

@@ -5,7 +5,7 @@ use crate::{
     db::{Field, Owner, Rows, Table, Value},
     error::{Error, Result},
     index::Key,
-    model::{Address, CollectionName, Digest},
+    model::{Address, CollectionName, Digest, HoldName},
 };
 
 /// The tag under which a collection has the rows of all its batches.
@@ -84,12 +84,21 @@ pub enum Facet {
     Held,
     /// The batches with one value of one attribute. A hash keeps keys short, and values out of them.
     Attribute([u8; 16]),
+    /// Those under one hold, by the hash of its name.
+    HeldBy([u8; 16]),
+}
+
+fn short_hash(bytes: &[u8]) -> [u8; 16] {
+    *Digest::of(bytes).0.first_chunk().expect("a digest has 32 bytes")
 }
 
 impl Facet {
     pub fn attribute(name: &str, value: &str) -> Self {
-        let digest = Digest::of(&[name.as_bytes(), &[0], value.as_bytes()].concat());
-        Self::Attribute(*digest.0.first_chunk().expect("a digest has 32 bytes"))
+        Self::Attribute(short_hash(&[name.as_bytes(), &[0], value.as_bytes()].concat()))
+    }
+
+    pub fn held_by(name: &HoldName) -> Self {
+        Self::HeldBy(short_hash(name.as_str().as_bytes()))
     }
 }
 
@@ -99,6 +108,7 @@ impl Field for Facet {
             Self::All => key.push(0),
             Self::Held => key.push(1),
             Self::Attribute(hash) => (2u8, *hash).write(key),
+            Self::HeldBy(hash) => (3u8, *hash).write(key),
         }
     }
 
@@ -107,6 +117,7 @@ impl Field for Facet {
             0 => Some(Self::All),
             1 => Some(Self::Held),
             2 => Field::read(rest).map(Self::Attribute),
+            3 => Field::read(rest).map(Self::HeldBy),
             _ => None,
         }
     }

@@ -4,8 +4,11 @@ mod batch;
 mod collection;
 mod derived;
 mod gather;
+mod head;
 mod keys;
+mod log;
 mod open;
+mod previous;
 mod store;
 mod twins;
 mod upgrade;
@@ -13,10 +16,13 @@ mod upgrade;
 pub use self::{
     batch::*,
     collection::*,
-    derived::{Listings, derived_rows, pack_rows},
+    derived::{Listings, derived_rows, ended_rows, pack_rows},
     gather::{BatchScan, Gather, Gatherer, collections_in_keys},
+    head::*,
     keys::{Facet, RowKey, Store},
+    log::*,
     open::{check_upgradable, identify, set_stage, store_row},
+    previous::*,
     store::*,
     twins::*,
     upgrade::upgrade,
@@ -24,8 +30,8 @@ pub use self::{
 use crate::{
     db::{Sum, Table},
     model::{
-        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, PackId, Time, TokenName, UploadId,
-        Version,
+        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, PackId, Seq, Time,
+        TokenName, TrashId, UploadId, Version,
     },
 };
 
@@ -53,26 +59,48 @@ pub const ALIASES: Table<Address, (LifeNumber, (u64, FileName)), ()> = Table::ne
 /// What each purge took out of the totals of earlier versions.
 pub const PURGES: Table<Address, (LifeNumber, Version), PurgeRow> = Table::new(18);
 
-// A collection's keys are `collection tag …`.
+// A collection's keys are `collection tag …`. Tags e and f were format 1's.
+
+pub type LifeOfBatch = (BatchId, LifeNumber);
+/// When a life went to the trash.
+type Deletion = (Time, LifeNumber);
 
 pub const BATCHES_BY_ID: Table<CollectionName, (Facet, BatchId), ListingRow> = Table::new(b'i');
 pub const BATCHES_BY_TIME: Table<CollectionName, (Facet, (Time, BatchId)), ()> = Table::new(b't');
 pub const BATCHES_BY_EXPIRY: Table<CollectionName, (Time, BatchId), TotalsRow> = Table::new(b'x');
 /// By how many generations they keep, for `keep_versions`.
 pub const BATCHES_BY_GENERATIONS: Table<CollectionName, (u64, BatchId), ()> = Table::new(b'g');
+/// Those with versions that wait to be pruned, by the `keep_versions` that they are beyond and when their wait began.
+pub const BATCHES_BY_SURPLUS: Table<CollectionName, (u64, (Time, BatchId)), ()> = Table::new(b'y');
+/// Each batch's entries of the trash are in the order of their deletion.
+pub const TRASH_BY_BATCH: Table<CollectionName, (Facet, (BatchId, Deletion)), ()> = Table::new(b'd');
+pub const TRASH_BY_TIME: Table<CollectionName, (Time, LifeOfBatch), ()> = Table::new(b'k');
+/// Those that are not held, by when their wait began.
+pub const TRASH_BY_WAIT: Table<CollectionName, (Time, LifeOfBatch), ()> = Table::new(b'w');
+pub const TRASH_BY_ID: Table<CollectionName, (TrashId, LifeOfBatch), ()> = Table::new(b'z');
+/// How many batches each hold is on, by stripe and column.
+pub const HOLDS: Table<CollectionName, (HoldName, (u8, u8)), Sum> = Table::new(b'h');
 /// By stripe and column.
 pub const TOTALS: Table<CollectionName, (u8, u8), Sum> = Table::new(b's');
 pub const COUNTERS: Table<CollectionName, (CounterRow, ColumnName), Sum> = Table::new(b'c');
 pub const LAST_SERIAL: Table<CollectionName, (), Sum> = Table::new(b'n');
-pub const EVENTS: Table<CollectionName, (Time, u64), EventRow> = Table::new(b'e');
-pub const EVENTS_BY_BATCH: Table<CollectionName, (BatchId, (Time, u64)), EventRow> = Table::new(b'f');
 /// By the hash of the token's name and the idempotency key.
 pub const RECEIPTS: Table<CollectionName, Digest, ReceiptRow> = Table::new(b'r');
+/// The receipts that still have the hash of a request to a batch.
+pub const RECEIPTS_BY_BATCH: Table<CollectionName, (BatchId, Digest), ()> = Table::new(b'p');
 /// The sums that a counter call answered with, by their position.
 pub const RECEIPT_SUMS: Table<CollectionName, (Digest, u64), Sum> = Table::new(b'q');
 pub const UPLOADS: Table<CollectionName, UploadId, UploadRow> = Table::new(b'u');
 /// By their offset in the upload.
 pub const SEGMENTS: Table<CollectionName, (UploadId, u64), SegmentRow> = Table::new(b'v');
+
+// A log's keys are those of its collection, or of the store.
+
+pub const LOG_HEAD: Table<LogName, (), LogHeadRow> = Table::new(b'a');
+pub const LOG: Table<LogName, Seq, EntryRow> = Table::new(b'l');
+pub const LOG_BY_BATCH: Table<LogName, (BatchId, Seq), ()> = Table::new(b'j');
+/// By the number of the block.
+pub const LOG_TIMES: Table<LogName, u64, TimesRow> = Table::new(b'm');
 
 // The store's own keys are `NUL tag …`.
 
@@ -83,7 +111,8 @@ pub const TOKENS: Table<Store, TokenName, TokenRow> = Table::new(b'A');
 /// By the hash of the cookie.
 pub const SESSIONS: Table<Store, Digest, SessionRow> = Table::new(b'W');
 pub const UNOWNED_PACKS: Table<Store, PackId, UnownedPackRow> = Table::new(b'P');
-pub const DAMAGED_BATCHES: Table<Store, Address, ()> = Table::new(b'D');
+pub const OUTBOX: Table<Store, (LogName, (Time, u64)), OutboxRow> = Table::new(b'O');
+pub const DAMAGED_BATCHES: Table<Store, (Address, LifeNumber), ()> = Table::new(b'D');
 /// The lives that have dead rows, by when the first of those died.
 pub const TO_ERASE: Table<Store, (Time, (Address, LifeNumber)), ()> = Table::new(b'X');
 /// The packs that hold dead bytes or names, in the same order.

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{StoredPolicy, StoredRight};
+use super::{CollectionRowV1, StoredPolicy, StoredRight, TokenRowV1, UnownedPackRowV1};
 use crate::{
     db::record,
     index::Key,
-    model::{BatchId, CollectionName, Digest, RandomId, SnapshotName, StoreId, Time, TokenName},
+    model::{BatchId, CollectionName, Digest, Policy, RandomId, SnapshotName, StoreId, Time, TokenName, TrashDelay},
 };
 
 /// It never changes shape, so that every release can read the format from it.
@@ -40,8 +40,20 @@ record!(UpgradeRow, version 1);
 pub struct CollectionRow {
     pub created_at: Time,
     pub policy: StoredPolicy,
+    /// Each longer `trash_seconds` that still protects something, after the time that it ended.
+    pub longer_delays: Vec<(Time, u64)>,
 }
-record!(CollectionRow, version 1);
+record!(CollectionRow, version 2, after CollectionRowV1);
+
+impl CollectionRow {
+    pub fn new(created_at: Time) -> Self {
+        Self { created_at, policy: Policy::default().into(), longer_delays: Vec::new() }
+    }
+
+    pub fn trash_delay(&self) -> TrashDelay {
+        TrashDelay { seconds: self.policy.trash_seconds, longer: self.longer_delays.clone() }
+    }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TokenRow {
@@ -51,16 +63,25 @@ pub struct TokenRow {
     pub rights: Vec<StoredRight>,
     pub expires_at: Option<Time>,
     pub created_at: Time,
-    /// Of the secret.
-    pub hash: Digest,
-    pub signing_key: [u8; 32],
+    /// The start of that hour.
+    pub last_used_at: Option<Time>,
+    /// The present one, and then those that a rotation has left a while.
+    pub secrets: Vec<Secret>,
 }
-record!(TokenRow, version 1);
+record!(TokenRow, version 2, after TokenRowV1);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Secret {
+    pub hash: Digest,
+    /// Signs the links that are made with it, so they end with it.
+    pub signing_key: [u8; 32],
+    pub until: Option<Time>,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SessionRow {
     pub token: TokenName,
-    /// Tells the token from a later one of the same name.
+    /// That of the secret that began it, which it ends with.
     pub token_hash: Digest,
     pub on_behalf_of: Option<String>,
     pub created_at: Time,
@@ -86,28 +107,6 @@ pub struct Garbage {
     pub grace_seconds: u64,
     /// When the oldest thing in it was erased, if anything was.
     pub erased_at: Option<Time>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum UnownedPackRowV1 {
-    Pending { since: Time, collection: CollectionName, batch: Option<BatchId> },
-    Garbage { due: Time },
-    Claimed,
-}
-record!(UnownedPackRowV1, version 1);
-
-impl From<UnownedPackRowV1> for UnownedPackRow {
-    fn from(row: UnownedPackRowV1) -> Self {
-        match row {
-            UnownedPackRowV1::Pending { since, collection, batch } => {
-                Self::Pending { since, collection, batch, erasures: 0 }
-            }
-            UnownedPackRowV1::Garbage { due } => {
-                Self::Garbage(Garbage { since: due, grace_seconds: 0, erased_at: Some(due) })
-            }
-            UnownedPackRowV1::Claimed => Self::Claimed { erased_at: None },
-        }
-    }
 }
 
 /// No pack is claimed for deletion while one of these lasts.

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use wildmatch::WildMatch;
 
 use crate::{
-    model::{Attributes, BatchId, Condition, FileEntry, Invalid, Time, limits},
+    model::{Attributes, BatchId, Condition, FileEntry, HoldName, Invalid, Time, limits},
     schema::Facet,
 };
 
@@ -18,6 +18,7 @@ pub struct BatchFilter {
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub hold: Option<bool>,
+    pub held_by: Option<HoldName>,
     pub conditions: Vec<Condition>,
     pub order: Order,
 }
@@ -52,10 +53,12 @@ impl BatchFilter {
 
     /// A file's attributes lie over its batch's.
     pub fn accepts(&self, batch: &Attributes, file: Option<&Attributes>) -> bool {
-        self.conditions.iter().all(|condition| {
-            let value = file.and_then(|file| file.text(&condition.name)).or_else(|| batch.text(&condition.name));
-            condition.accepts(value.as_deref())
-        })
+        self.conditions.iter().all(|condition| condition.holds_for(batch, file))
+    }
+
+    pub fn accepts_holds<'a>(&self, mut names: impl ExactSizeIterator<Item = &'a HoldName>) -> bool {
+        self.hold.is_none_or(|hold| hold == (names.len() > 0))
+            && self.held_by.as_ref().is_none_or(|wanted| names.any(|name| name == wanted))
     }
 
     /// Returns the smallest listing that holds every batch whose own attributes match.
@@ -67,7 +70,7 @@ impl BatchFilter {
 
     /// A file can match a condition that its batch does not, so attribute listings are no help.
     pub(super) fn facet_for_files(&self) -> Facet {
-        if self.hold == Some(true) { Facet::Held } else { Facet::All }
+        self.held_by.as_ref().map_or(if self.hold == Some(true) { Facet::Held } else { Facet::All }, Facet::held_by)
     }
 
     pub(super) fn list_name(&self, items: &str) -> String {

@@ -20,7 +20,7 @@ use crate::{
     error::Result,
     log::Log,
     memory::{Memory, Reserved},
-    model::{Action, Actor, Batch, Clock, CollectionName, Event},
+    model::{Actor, Batch, Clock, CollectionName, Event, Hold, ReadKind},
 };
 
 /// Batches are read together up to this many bytes of attributes.
@@ -63,7 +63,7 @@ impl Search {
                 let bytes = batch.as_ref().map_or(0, |batch| batch.attributes.bytes());
                 budget.examine(1 + bytes / BYTES_PER_ROW);
                 if let Some(batch) = batch.filter(|batch| filter.accepts(&batch.attributes, None)) {
-                    budget.add(bytes);
+                    budget.add(bytes + batch.holds.iter().map(Hold::bytes).sum::<usize>());
                     items.push(batch);
                 }
                 last = Some(position);
@@ -108,7 +108,7 @@ impl Search {
     /// The event says what was searched, but not for what: a condition holds an attribute's value.
     async fn begin(&self, actor: &Actor, collection: &CollectionName, what: &str) -> Result<()> {
         if self.collections.policy(collection).await?.audit_reads {
-            let event = Event::new(Action::Read, actor, self.clock.now()).saying(format!("search of {what}"));
+            let event = Event::read(ReadKind::Search, actor, self.clock.now()).saying(format!("search of {what}"));
             self.log.append(collection, [event]).await?;
         }
         Ok(())

@@ -144,7 +144,7 @@ impl Walk<'_> {
         for (((position, life), address), head) in chunk.into_iter().zip(addresses).zip(heads) {
             let head = head.flatten().unwrap_or(HeadRow { life, ..HeadRow::default() });
             let is_wanted = |life: &&Life| {
-                life.created_at == position.0 && self.filter.hold.is_none_or(|hold| hold == life.retention.hold)
+                life.created_at == position.0 && self.filter.accepts_holds(life.holds.iter().map(|hold| &hold.name))
             };
             let found = address.zip(head.visible(now).filter(is_wanted).cloned());
             self.steps.push_back(Step { position, found });

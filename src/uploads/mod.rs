@@ -73,10 +73,11 @@ impl Uploads {
             let seen = self.db.get(COLLECTIONS.rows().at(collection).watched()).await?;
             let policy = collections::policy_for_write(collection, &seen, origin)?;
             let quota = self.collections.quota(collection, &policy).await?;
+            quota.iter().try_for_each(|quota| quota.check(collection, length.cast_signed()))?;
             let mut write = Write::default();
             collections::enter(&mut write, collection, &seen, origin, self.clock.now());
             add_totals(&mut write, collection, Totals::of_stored_bytes(length.cast_signed()), id.0[0], quota);
-            let owner = origin.actor.name.clone();
+            let owner = origin.actor.name.to_string();
             let row =
                 UploadRow { owner, length, offset: 0, metadata: metadata.map(Into::into), expires_at: self.expiry() };
             let upload = Upload::new(collection, id, write.put_watched(UPLOADS.of(collection).at(&id), row))?;
@@ -89,7 +90,7 @@ impl Uploads {
     /// Finds an upload of this actor's that has not expired.
     pub async fn get(&self, actor: &Actor, collection: &CollectionName, id: UploadId) -> Result<Upload> {
         let upload = Upload::new(collection, id, self.db.get(UPLOADS.of(collection).at(&id).watched()).await?)?;
-        let is_usable = upload.owner == actor.name && upload.expires_at > self.clock.now();
+        let is_usable = upload.owner == *actor.name && upload.expires_at > self.clock.now();
         if is_usable { Ok(upload) } else { Err(no_upload(id)) }
     }
 

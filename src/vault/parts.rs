@@ -8,7 +8,7 @@ use crate::{
         Scrub, Verifier,
         snapshot::{RemoveIncomplete, Restorer, Snapshots},
     },
-    batches::{Committer, Damage, Downloads, Heads, History, Reader, Relocator, Remover},
+    batches::{Committer, Damage, Downloads, Heads, History, Holds, Reader, Redactor, Relocator, Remover, Trash},
     blobs::{Blobs, Leases},
     collections::Collections,
     counters::Counters,
@@ -16,7 +16,7 @@ use crate::{
     error::Result,
     index::Index,
     log::Log,
-    maintenance::{Collect, Compact, Copier, Erase, Expire, Merge, Prune, Repack, Supervised},
+    maintenance::{Collect, Compact, Copier, Erase, Expire, Merge, Prune, Repack, Sequence, Supervised},
     memory::{self, Memory},
     model::{Clock, StoreId, limits},
     packs::{Packs, Spool},
@@ -70,6 +70,9 @@ pub struct Parts {
     pub reader: Arc<Reader>,
     pub history: History,
     pub remover: Arc<Remover>,
+    pub trash: Trash,
+    pub holds: Holds,
+    pub redactor: Redactor,
     pub damage: Arc<Damage>,
     pub committer: Committer,
     pub downloads: Arc<Downloads>,
@@ -101,7 +104,7 @@ impl Parts {
         let store = schema::identify(&db, &packs, &spool, &clock).await?;
         let memory = Memory::new(settings.memory_bytes);
 
-        let log = part!(Log { db });
+        let log = Log::new(db.clone(), clock.clone());
         let receipts = part!(Receipts { db, clock });
         let blobs = Arc::new(part!(Blobs { db, clock, packs, spool, store, grace: settings.grace }));
         blobs.list_recovered().await?;
@@ -115,9 +118,23 @@ impl Parts {
         let remover = Arc::new(part!(Remover { db, clock, memory, heads, receipts }));
         let relocator = Arc::new(part!(Relocator { db, heads, blobs }));
         let damage = Arc::new(part!(Damage { db, heads, blobs, relocator }));
-        let committer =
-            part!(Committer { db, clock, heads, blobs, collections, uploads, reader, remover, damage, receipts });
+        let trash = part!(Trash { db, heads, collections, reader, remover, receipts });
+        let holds = part!(Holds { db, heads, reader, receipts });
+        let redactor = part!(Redactor { db, memory, heads, log, receipts });
         let downloads = Arc::new(part!(Downloads { packs, memory, heads, reader, damage }));
+        let committer = part!(Committer {
+            db,
+            clock,
+            heads,
+            blobs,
+            collections,
+            uploads,
+            reader,
+            downloads,
+            remover,
+            damage,
+            receipts
+        });
         let search = part!(Search { db, clock, memory, collections, reader, log });
         let previews = Arc::new(Previews::new(downloads.clone(), spool.clone(), memory.clone()));
         let tokens = Arc::new(Tokens::new(db.clone(), clock.clone()));
@@ -127,7 +144,7 @@ impl Parts {
         let copier = Arc::new(part!(Copier { memory, heads, blobs, relocator, damage }));
         let erasers = vec![
             Supervised::new(part!(Expire { db, clock, remover, uploads, receipts }), &clock),
-            Supervised::new(part!(Prune { db, remover }), &clock),
+            Supervised::new(part!(Prune { db, clock, remover }), &clock),
             Supervised::new(part!(Erase { db, clock, memory, heads, blobs }), &clock),
             Supervised::new(part!(Repack { db, clock, heads, blobs, copier, gather_for }), &clock),
         ];
@@ -135,6 +152,7 @@ impl Parts {
         let snapshots = Arc::new(part!(Snapshots { db, clock, packs, spool, store, erasers, leases: leases }));
         let mut sweepers = erasers;
         sweepers.extend([
+            Supervised::new(part!(Sequence { clock, log }), &clock),
             Supervised::new(part!(Merge { db, clock, spool, heads, copier }), &clock),
             Supervised::new(RemoveIncomplete(snapshots.clone()), &clock),
             Supervised::new(part!(Collect { db, clock, heads, blobs }), &clock),
@@ -142,7 +160,7 @@ impl Parts {
             Supervised::new(ForgetOldPreviews(previews.clone()), &clock),
             Supervised::new(part!(Compact { db, clock, gather_for }), &clock),
         ]);
-        let verifier = Arc::new(part!(Verifier { db, packs, heads, collections, damage }));
+        let verifier = Arc::new(part!(Verifier { db, packs, log, heads, collections, damage }));
         let scrub = Supervised::new(part!(Scrub { db, clock, verifier, pause: settings.scrub_pause }), &clock);
         let restorer = part!(Restorer { db, clock, packs, spool, store, verifier });
 
@@ -160,6 +178,9 @@ impl Parts {
             reader,
             history,
             remover,
+            trash,
+            holds,
+            redactor,
             damage,
             committer,
             downloads,

@@ -1,46 +1,49 @@
-//! What the rights to read and to audit allow.
+//! What the right to read allows.
 
 use bytes::Bytes;
 
 use super::Admitted;
 use crate::{
-    batches::{Download, FileVersion, Layout, OpenDownload, Query, Reading, VersionFilter, VersionItem, Wanted},
+    access::Link,
+    batches::{Download, FileVersion, Layout, OpenDownload, Query, Reading, VersionFilter, VersionItem},
     collections::Collection,
     db::{Page, Paging},
     error::Result,
-    log::EventFilter,
     memory::Reserved,
-    model::{Batch, BatchId, ColumnName, CounterRow, Event, FileName},
+    model::{Action, Batch, BatchId, ColumnName, CounterRow, Event, FileName, ReadKind, Version},
     search::{BatchFilter, FileFilter, FoundFile, Group, GroupBy},
 };
 
 #[derive(Clone)]
 pub struct AsReader(pub(super) Admitted);
 
-pub struct AsAuditor(pub(super) Admitted);
-
-impl Admitted {
-    /// Waits for room for a page before it is read.
-    async fn paged<T>(&self, page: impl Future<Output = Result<T>>) -> Result<Reserved<T>> {
-        let reservation = self.parts.memory.reserve_page().await?;
-        Ok(reservation.holding(page.await?))
-    }
-}
-
 impl AsReader {
     pub async fn collection(&self) -> Result<Collection> {
         self.0.parts.collections.get(&self.0.collection).await
     }
 
-    pub async fn read(&self, query: &Query, wanted: Wanted) -> Result<Reserved<Reading>> {
+    pub async fn read(&self, query: &Query, kind: ReadKind) -> Result<Reserved<Reading>> {
         let Admitted { parts, collection, origin, .. } = &self.0;
-        parts.reader.read(&origin.actor, collection, query, wanted).await
+        parts.reader.read(&origin.actor, collection, query, kind).await
     }
 
     /// Where metadata is wanted, it may answer only the first queries.
-    pub async fn read_many(&self, queries: &[Query], wanted: Wanted) -> Result<Reserved<Vec<Result<Reading>>>> {
+    pub async fn read_many(&self, queries: &[Query], kind: ReadKind) -> Result<Reserved<Vec<Result<Reading>>>> {
         let Admitted { parts, collection, origin, .. } = &self.0;
-        parts.reader.read_many(&origin.actor, collection, queries, wanted).await
+        parts.reader.read_many(&origin.actor, collection, queries, kind).await
+    }
+
+    /// Makes a link to what a query finds, and records that. `sign` gets the version to pin.
+    pub async fn share(&self, query: &Query, sign: impl FnOnce(Version) -> Link) -> Result<(Version, Link)> {
+        let Admitted { parts, collection, origin, .. } = &self.0;
+        let version = parts.reader.look_up(collection, query).await?.batch.version;
+        let link = sign(version);
+        let event = Event::new(Action::Link, &origin.actor, parts.settings.clock.now()).with(|facts| {
+            facts.link = Some(link.id.clone());
+            facts.expires_at = Some(link.expires_at);
+        });
+        parts.log.append(collection, [event.about(&query.batch, Some(version)).naming(query.files.names())]).await?;
+        Ok((version, link))
     }
 
     pub async fn download(
@@ -104,16 +107,5 @@ impl AsReader {
 
     pub async fn counters(&self, row: &CounterRow, paging: &Paging) -> Result<Page<(ColumnName, i64)>> {
         self.0.parts.counters.page((&self.0.collection, row), paging).await
-    }
-}
-
-impl AsAuditor {
-    /// The trail outlives its collection.
-    pub async fn events(&self, filter: &EventFilter, paging: &Paging) -> Result<Reserved<Page<Event>>> {
-        let Admitted { parts, collection, .. } = &self.0;
-        if parts.log.is_empty(collection).await? {
-            parts.collections.policy(collection).await?;
-        }
-        self.0.paged(parts.log.page(collection, filter, paging)).await
     }
 }

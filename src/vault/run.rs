@@ -7,16 +7,23 @@ use crate::{
     access::Tokens,
     backup::{
         ScrubStatus, Verification,
-        snapshot::{Snapshot, Snapshots},
+        snapshot::{Listed, Request, Snapshot},
     },
     error::Result,
+    log::LogName,
     maintenance::{Round, Supervised, SweepReport, Urgency, oldest_erasure},
+    model::{Action, Actor, Event, SnapshotName},
     packs,
     schema::STORE,
     throttle::Throttle,
 };
 
-pub struct AsOperator<'a>(pub(super) &'a Parts);
+pub struct AsOperator<'a> {
+    pub(super) parts: &'a Parts,
+    pub(super) actor: Actor,
+}
+
+pub struct AsMonitor<'a>(pub(super) &'a Parts);
 
 /// Each is `None` where it could not be read. Metrics matter most during an outage.
 pub struct Gauges {
@@ -31,24 +38,39 @@ pub struct Gauges {
 
 impl<'a> AsOperator<'a> {
     pub fn tokens(&self) -> &'a Tokens {
-        &self.0.tokens
+        &self.parts.tokens
     }
 
-    pub fn snapshots(&self) -> &'a Arc<Snapshots> {
-        &self.0.snapshots
+    pub async fn snapshots(&self, after: Option<&SnapshotName>, limit: usize) -> Result<Vec<Listed>> {
+        self.parts.snapshots.list(after, limit).await
+    }
+
+    pub async fn take_snapshot(&self, request: Request) -> Result<Listed> {
+        let taken = self.parts.snapshots.take(request).await?;
+        self.record(Action::Snapshot, &taken.manifest.name).await.map(|()| taken)
+    }
+
+    pub async fn delete_snapshot(&self, name: &SnapshotName) -> Result<()> {
+        self.parts.snapshots.delete(name).await?;
+        self.record(Action::DeleteSnapshot, name).await
+    }
+
+    async fn record(&self, action: Action, snapshot: &SnapshotName) -> Result<()> {
+        let event = Event::new(action, &self.actor, self.parts.settings.clock.now()).saying(snapshot.as_str());
+        self.parts.log.append(LogName::store(), [event]).await
     }
 
     pub fn sweepers(&self) -> &'a [Arc<Supervised>] {
-        &self.0.sweepers
+        &self.parts.sweepers
     }
 
     pub fn scrub(&self) -> &'a Arc<Supervised> {
-        &self.0.scrub
+        &self.parts.scrub
     }
 
     /// Runs one step of every sweeper, in order. It fails only if the index is away.
     pub async fn sweep(&self, urgency: Urgency) -> Result<SweepReport> {
-        self.0.db.get(STORE.rows().only()).await?;
+        self.parts.db.get(STORE.rows().only()).await?;
         let round = Round::new(urgency, Throttle::default());
         for worker in self.sweepers() {
             worker.step(&round).await;
@@ -57,11 +79,17 @@ impl<'a> AsOperator<'a> {
     }
 
     pub async fn verify(&self, check: &Verification<'_>) -> Result<()> {
-        self.0.verifier.verify(check).await
+        self.parts.verifier.verify(check).await
     }
 
     pub async fn restore(&self, snapshot: &Snapshot, check: &Verification<'_>) -> Result<()> {
-        self.0.restorer.restore(snapshot, check).await
+        self.parts.restorer.restore(snapshot, check).await
+    }
+}
+
+impl AsMonitor<'_> {
+    pub fn workers(&self) -> impl Iterator<Item = &Arc<Supervised>> {
+        self.0.sweepers.iter().chain([&self.0.scrub])
     }
 
     pub async fn gauges(&self) -> Gauges {

@@ -15,7 +15,8 @@ function erase(batch) {
   const body = h(
     "p",
     {},
-    `This erases ${count(batch.file_count, "file")} and every earlier version. It cannot be undone.`,
+    `This moves ${count(batch.file_count, "file")} and every earlier version to the trash. ` +
+      "They are erased when the collection's time for that is up.",
   );
   const submit = async () => {
     await send("DELETE", batchPath(batch), { headers: { "If-Match": `"${batch.version}"` } });
@@ -26,12 +27,13 @@ function erase(batch) {
 }
 
 function heading(batch, isPinned, can) {
+  const hasDefaultHold = batch.holds.some((hold) => hold.name === "default");
   const toggleHold = async () => {
-    await change(batch, { hold: !batch.hold });
+    await change(batch, { hold: !hasDefaultHold });
     go();
   };
   const badges = [
-    batch.hold && "On hold",
+    ...batch.holds.map(({ name }) => (name === "default" ? "On hold" : `On hold: ${name}`)),
     batch.retain_until && `Retained until ${time(batch.retain_until)}`,
     batch.expires_at && `Expires ${time(batch.expires_at)}`,
   ];
@@ -48,7 +50,9 @@ function heading(batch, isPinned, can) {
       "Download all",
     ),
     button("Copy link", () => copyLink(batch)),
-    !isPinned && can(batch.hold ? "admin" : "write") && button(batch.hold ? "Release hold" : "Hold", toggleHold),
+    !isPinned &&
+      (can("retain") || (can("write") && !hasDefaultHold)) &&
+      button(hasDefaultHold ? "Release hold" : "Hold", toggleHold),
     !isPinned && can("delete") && button("Delete", () => erase(batch), { class: "danger", disabled: batch.hold }),
   ];
   const title = h(
@@ -90,7 +94,7 @@ export async function batchView(context) {
   const tabs = [
     ["", "Files", files],
     ["versions", "Versions", () => timeline(batch, can("write"), signal)],
-    ...(can("admin") ? [["audit", "Audit trail", () => auditTrail(batch, signal)]] : []),
+    ...(can("audit") ? [["audit", "Audit trail", () => auditTrail(batch, signal)]] : []),
   ];
   const open = tabs.find(([name]) => name === tab) ?? tabs[0];
   const links = tabs.map(([name, label]) =>

@@ -37,6 +37,8 @@ function describe({ changes, attributes }) {
     ["Changed", someOf(changes.changed, counts.changed)],
     ["Renamed", someOf(renames, counts.renamed)],
     ["Removed", someOf(changes.removed, counts.removed)],
+    ["Restored", changes.undeleted && "from the trash"],
+    ["Redacted", changes.redacted && "in every version"],
     ["Purged", changes.purged && "a file, from every version"],
     ["Attributes", someOf(settings)],
     ["Retention", keeping?.filter(Boolean).join(", ")],
@@ -81,7 +83,7 @@ export function auditTrail(batch, signal) {
       event.action.replaceAll("_", " "),
       actor(event),
       event.version,
-      event.detail ?? someOf(event.names),
+      event.detail ?? event.reason ?? someOf(event.names),
     ];
     return h(
       "tr",

@@ -16,7 +16,7 @@ fn an_upload_answers_with_the_batch_and_a_repeat_makes_no_version() {
         "content_type": "text/plain", "modified_at": at, "attributes": {}, "media": null});
     let expected = json!({"collection": "claims", "batch": "CL-1", "version": 1, "created_at": at, "updated_at": at,
         "attributes": {"policy": "P-1=2"}, "file_count": 1, "size": 5, "expires_at": null, "retain_until": null,
-        "hold": false, "files": [file], "skipped": []});
+        "hold": false, "holds": [], "files": [file], "skipped": []});
     assert_eq!(batch, expected);
     assert_eq!(upload().is(200).json(), expected);
     assert_eq!(server.pack_count(), 1);
@@ -32,7 +32,7 @@ fn post_adds_and_put_replaces_and_old_versions_stay() {
     assert_eq!(server.contents("a?version=2"), Some(files([("1", "one"), ("2", "TWO"), ("3", "")])));
     assert_eq!(server.get("batches/a/files/2?version=1").is(200).text(), "two");
     assert_eq!(pluck(&server.json("batches/a")["files"], "version"), json!([1, 3]));
-    server.get("batches/a?version=4").refused(404, "it has 1 to 3");
+    server.get("batches/a?version=4").refused(404, "its oldest is 1 and its newest 3");
 
     let versions = server.json("batches/a/versions")["items"].clone();
     assert_eq!(pluck(&versions, "version"), json!([3, 2, 1]));
@@ -182,6 +182,7 @@ fn a_recreated_batch_shows_nothing_of_the_deleted_one() {
         assert_eq!(pluck(&server.all("batches/a/versions?"), "version"), json!([3]));
         assert_eq!(pluck(&server.all("batches/a/history/same?"), "version"), json!([3]));
         assert_eq!(server.all("batches?where=old"), json!([]));
+        server.advance(WEEK);
         server.reclaim();
     }
     assert_eq!(server.pack_count(), 1);

@@ -58,7 +58,7 @@ fn a_write_from_the_future_does_not_lengthen_the_ttl_of_the_next_batch_under_its
 
 #[test]
 fn a_write_from_the_future_does_not_delay_an_erasure() {
-    for path in ["batches/a", "batches/a/files/f?purge=true"] {
+    for path in ["batches/a?purge=true", "batches/a/files/f?purge=true"] {
         let server = written_while_ahead();
         server.delete(path).send().one_of([200, 204]);
         server.pass_a_day();
@@ -68,7 +68,9 @@ fn a_write_from_the_future_does_not_delay_an_erasure() {
 
 #[test]
 fn an_erasure_from_the_future_is_done_within_a_day_of_the_clock_being_put_right() {
-    for (path, is_swept_ahead) in itertools::iproduct!(["batches/a", "batches/a/files/f?purge=true"], [false, true]) {
+    for (path, is_swept_ahead) in
+        itertools::iproduct!(["batches/a?purge=true", "batches/a/files/f?purge=true"], [false, true])
+    {
         println!("{path}, swept while ahead: {is_swept_ahead}");
         let server = written_while_ahead();
         while_ahead(&server, || {

@@ -43,7 +43,7 @@ fn three_servers_lose_nothing_while_one_is_killed_and_both_services_restart() {
     let services = Services::start();
     let servers = RwLock::new(in_parallel(3, |_| services.serve()));
     let any = || servers.read()[fastrand::usize(..3)].api.clone();
-    any().put("").json(json!({"keep_versions": 3})).is(201);
+    any().put("").json(json!({"keep_versions": 3, "trash_seconds": 0})).is(201);
     any().store("video", [("v", noise(0, 30_000_000))]);
     any().store("hot", [("left", ""), ("right", "")]);
     let is_running = AtomicBool::new(true);

@@ -74,6 +74,7 @@ fn pruned_attributes_leave_the_quota() {
     let server = under_a_quota(500_000);
     server.patch("", json!({"keep_versions": 1})).is(200);
     for n in 0..20 {
+        server.advance(DAY);
         server.post("batches/a").files_with([("f", n.to_string())], large_attributes(n)).is(201);
         server.background_sweep();
         assert!((50_000..130_000).contains(&server.stored_bytes()), "{}", server.stored_bytes());

@@ -60,7 +60,7 @@ fn resume(api: &Api, path: &str) -> Call {
 #[test]
 fn an_archive_resumes_after_a_restart_a_newer_version_and_a_repack() {
     let mut server = Server::start();
-    server.put("").json(json!({"keep_versions": 2})).is(201);
+    server.put("").json(json!({"keep_versions": 2, "trash_seconds": 0})).is(201);
     server.store("a", &pages(0, 20, 30_000));
     server.store("a", [("p00007.bin", "second")]);
     let whole = server.get("batches/a/archive").is(200);

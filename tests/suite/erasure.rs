@@ -93,7 +93,7 @@ fn a_pack_that_cannot_be_read_stops_no_erasure_in_another_pack_of_its_batch() {
 
 #[test]
 fn a_batch_that_is_released_long_after_its_expiry_is_erased_as_of_its_release() {
-    let server = Server::start();
+    let server = Server::without_trash();
     server.post("batches/a").files_with([("f", "f")], json!({"expires_at": server.after(HOUR), "hold": true})).is(201);
     server.advance(100 * HOUR);
     server.patch("batches/a", json!({"hold": false})).is(200);
@@ -104,7 +104,7 @@ fn a_batch_that_is_released_long_after_its_expiry_is_erased_as_of_its_release() 
 
 #[test]
 fn the_name_of_a_file_that_is_pruned_but_still_listed_can_be_purged() {
-    let server = Server::start();
+    let server = Server::without_trash();
     server.store("a", [("SECRET-NAME", ""), ("kept", "kept")]);
     server.patch("", json!({"keep_versions": 1})).is(200);
     server.patch("batches/a", json!({"remove": ["SECRET-NAME"]})).is(200);
@@ -117,7 +117,7 @@ fn the_name_of_a_file_that_is_pruned_but_still_listed_can_be_purged() {
 
 #[test]
 fn a_metric_gives_the_age_of_the_oldest_erasure_until_its_bytes_are_gone() {
-    for path in ["batches/a/files/f?purge=true", "batches/a"] {
+    for path in ["batches/a/files/f?purge=true", "batches/a?purge=true"] {
         let server = Server::start();
         let age_hours = || (server.metric("oldest_erasure_seconds") / 3600.0).round();
         server.store("a", [("f", "SECRET"), ("kept", "kept")]);
@@ -214,7 +214,7 @@ fn store_expiring(server: &Server, path: &str) {
 
 #[test]
 fn a_pack_that_cannot_be_deleted_stops_no_other_erasure_and_no_snapshot() {
-    let server = Server::start();
+    let server = Server::without_trash();
     server.store("stuck", [("f", "STUCK")]);
     server.probe.refuse_to_delete(server.pack_with("STUCK"));
     server.delete("batches/stuck").is(204);
@@ -236,7 +236,8 @@ fn a_pack_that_cannot_be_deleted_stops_no_other_erasure_and_no_snapshot() {
 
 #[test]
 fn a_batch_whose_head_cannot_be_decoded_stops_no_other_erasure_and_no_snapshot_of_the_rest() {
-    let server = Server::start();
+    let server = Server::without_trash();
+    server.put("/v1/collections/loans").json(json!({"trash_seconds": 0})).is(201);
     server.post("batches/spoiled").files_with([("f", "f")], json!({"expires_at": server.after(MINUTE)})).is(201);
     (0..20).for_each(|n| store_expiring(&server, &format!("batches/{n}")));
     store_expiring(&server, "/v1/collections/loans/batches/a");
@@ -324,7 +325,7 @@ const PACK_BYTES: u64 = 40 * PAGE_BYTES as u64;
 fn with_a_large_pack() -> (Server, Files) {
     let server = Server::start();
     let stored = pages("first", 40, PAGE_BYTES);
-    server.put("").json(json!({"keep_versions": 1, "quota_bytes": PACK_BYTES + 250_000})).is(201);
+    server.put("").json(json!({"keep_versions": 1, "trash_seconds": 0, "quota_bytes": PACK_BYTES + 250_000})).is(201);
     server.store("a", &stored);
     (server, stored)
 }

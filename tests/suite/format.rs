@@ -8,6 +8,7 @@ use crate::{snapshots, support::*, upgrade};
 const RELEASED_FORMATS: [u32; 1] = [1];
 
 fn comparable(mut answers: Value) -> Value {
+    upgrade::forget_new_fields(&mut answers);
     for batch in [0, 1, 2, 3, 5] {
         let is_purged = |name: &str| batch == 3 && name == "a.txt";
         upgrade::forget_purged_names(&mut answers[format!("batches/2026%2F{batch}")], is_purged);

@@ -1,138 +1,17 @@
 //! Seeded random operations, checked after each one against a plain model in memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod batch;
+
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
+use self::batch::{Batch, File, KEEP_VERSIONS, Life, TRASH_HOURS, Version};
 use crate::support::*;
 
 const IDS: [&str; 3] = ["1", "10", "2"];
 const NAMES: [&str; 4] = ["a", "a.b", "a/b", "b"];
-const KEEP_VERSIONS: u64 = 4;
-
-/// The step that first uploaded a file, and under what name. It follows the file through renames and overwrites.
-type Identity = (usize, &'static str);
-
-#[derive(Clone, Debug, PartialEq)]
-struct File {
-    content: String,
-    identity: Identity,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Version {
-    files: BTreeMap<&'static str, File>,
-    tag: Option<u8>,
-    /// How many versions up to this one overwrote or removed a file.
-    losses: u64,
-    /// Leaves out those where an identical file took its place, which the server may count or not.
-    sure_losses: u64,
-}
-
-impl Version {
-    fn has_file_as_folder(&self) -> bool {
-        self.files.contains_key("a") && self.files.contains_key("a/b")
-    }
-
-    fn contents(&self) -> Files {
-        files(self.files.iter().map(|(name, file)| (name, &file.content)))
-    }
-
-    fn has(&self, identity: Identity) -> bool {
-        self.files.values().any(|file| file.identity == identity)
-    }
-}
-
-#[derive(Default)]
-struct Batch {
-    /// Empty where the batch does not exist.
-    versions: BTreeMap<u64, Version>,
-    last_number: u64,
-    hold: bool,
-    expiry_hour: Option<u64>,
-}
-
-impl Batch {
-    fn current(&self) -> Option<&Version> {
-        self.versions.values().next_back()
-    }
-
-    /// Tells whether it made a version.
-    fn commit(&mut self, mut next: Version, force: bool) -> bool {
-        let before = self.current().cloned().unwrap_or_default();
-        if !force && self.current().is_some() && (next.contents(), next.tag) == (before.contents(), before.tag) {
-            return false;
-        }
-        let is_lost = |file: &File| !next.files.values().any(|kept| kept == file);
-        let is_surely_lost = |file: &File| !next.files.values().any(|kept| kept.content == file.content);
-        next.losses = before.losses + u64::from(before.files.values().any(is_lost));
-        next.sure_losses = before.sure_losses + u64::from(before.files.values().any(is_surely_lost));
-        self.last_number += 1;
-        self.versions.insert(self.last_number, next);
-        true
-    }
-
-    fn erase(&mut self) {
-        *self = Self { last_number: self.last_number, ..Self::default() };
-    }
-
-    /// Identical files that trade places change nothing that shows, so the answer says whether that made a version.
-    fn commit_as_answered(&mut self, next: Version, answer: &Reply) {
-        let has_moved_files = self.current().is_some_and(|current| current.files != next.files);
-        self.commit(next, has_moved_files && answer.json()["version"] != self.last_number);
-        assert_eq!(answer.json()["version"], self.last_number);
-    }
-
-    /// Checks a purge against what is promised, and does not work out its result. The name goes from every version, and
-    /// so does the file that has it, under any name. A file that never had the name stays, and so does every other
-    /// current file. About the rest, the model takes the server's word.
-    fn purge(&mut self, server: &Server, id: &str, name: &str) {
-        let reply = server.delete(&format!("batches/{id}/files/{name}?purge=true")).send();
-        let bearers: BTreeSet<Identity> =
-            self.versions.values().filter_map(|version| Some(version.files.get(name)?.identity)).collect();
-        let newest = self.versions.values().rev().find_map(|version| version.files.get(name));
-        let Some(newest) = newest.map(|file| file.identity) else { return drop(reply.is(404)) };
-        let last_seen = self.versions.values().rfind(|version| version.has(newest)).unwrap();
-        let target = last_seen.files.get(name).map(|file| file.identity).filter(|identity| *identity == newest);
-        let status = match target {
-            _ if self.hold => reply.is(409).status,
-            Some(_) => reply.is(200).status,
-            None => reply.one_of([200, 409]).status,
-        };
-        if status != 200 {
-            return;
-        }
-        for (number, version) in &mut self.versions {
-            let left = server.contents(&format!("{id}?version={number}")).unwrap();
-            version.files.retain(|found, file| {
-                let is_left = left.contains_key(*found);
-                if *found == name || Some(file.identity) == target {
-                    assert!(!is_left, "purging {name} left {found} in version {number}");
-                } else if !bearers.contains(&file.identity) || *number == self.last_number {
-                    assert!(is_left, "purging {name} took {found} from version {number}");
-                }
-                is_left
-            });
-            assert_eq!(left, version.contents());
-        }
-        self.commit(self.current().unwrap().clone(), true);
-    }
-
-    /// Takes the server's word for which versions are left, within what `keep_versions` allows.
-    fn prune(&mut self, server: &Server, id: &str) {
-        let Some(current) = self.current().cloned() else { return };
-        let listed = pluck(&server.all(&format!("batches/{id}/versions?")), "version");
-        self.versions.retain(|number, version| {
-            let is_kept = listed.as_array().unwrap().contains(&json!(number));
-            if self.hold || version.losses + KEEP_VERSIONS > current.losses {
-                assert!(is_kept, "version {number} was pruned");
-            } else if version.sure_losses + KEEP_VERSIONS <= current.sure_losses {
-                assert!(!is_kept, "version {number} was not pruned");
-            }
-            is_kept
-        });
-    }
-}
+const HOLDS: [&str; 2] = ["default", "case"];
 
 struct Run {
     server: Server,
@@ -148,11 +27,11 @@ impl Run {
             (self.random.choice(IDS).unwrap(), [(); 2].map(|()| self.random.choice(NAMES).unwrap()));
         let server = &self.server;
         let random = &mut self.random;
-        let batch = self.batches.entry(id).or_default();
+        let batch = self.batches.get_mut(id).unwrap();
         let path = format!("batches/{id}");
         let exists = batch.current().is_some();
         let mut next = batch.current().cloned().unwrap_or_default();
-        let choice = random.u8(..46);
+        let choice = random.u8(..62);
         let patch = |change| server.patch(&path, change);
         let found = |is_there: bool| if exists && is_there { 200 } else { 404 };
         match choice {
@@ -200,14 +79,14 @@ impl Run {
                 }
             }
             22..25 if exists => {
-                let (number, old) = random.choice(batch.versions.clone()).unwrap();
+                let (number, old) = random.choice(batch.life.versions.clone()).unwrap();
                 batch.commit_as_answered(old, &patch(json!({"restore": number})).is(200));
             }
             40..46 if exists => {
                 // One file takes the place of another in a single change, which may begin with a restore.
                 let mut change = json!({});
                 if random.bool() {
-                    let (number, old) = random.choice(batch.versions.clone()).unwrap();
+                    let (number, old) = random.choice(batch.life.versions.clone()).unwrap();
                     change["restore"] = number.into();
                     next = old;
                 }
@@ -228,27 +107,57 @@ impl Run {
                 let _ = exists && batch.commit(next, false);
             }
             27..29 => batch.purge(server, id, name),
-            29 => {
-                server.delete(&path).is(if batch.hold {
+            29 | 46..48 => {
+                let status = server
+                    .delete(&path)
+                    .is(if batch.is_held() {
+                        409
+                    } else if exists {
+                        204
+                    } else {
+                        404
+                    })
+                    .status;
+                (status == 204).then(|| batch.delete());
+            }
+            48 if random.bool() => {
+                let status = if batch.has_any_hold() {
                     409
-                } else if exists {
+                } else if exists || !batch.trash.is_empty() {
                     204
                 } else {
                     404
-                });
-                if !batch.hold {
-                    batch.erase();
+                };
+                if server.delete(&format!("{path}?purge=true")).is(status).status == 204 {
+                    batch.life = Life::default();
+                    batch.trash.clear();
                 }
             }
+            49..53 => batch.use_trash(server, id, random),
+            53 => batch.redact(server, id),
+            54 => {
+                let hold = random.choice(HOLDS).unwrap();
+                server.post(&format!("holds/{hold}")).json(json!({"batches": [id]})).is(200);
+                batch.trash.iter_mut().for_each(|life| _ = life.set_hold(hold, true, self.hour));
+                (exists && batch.life.set_hold(hold, true, self.hour)).then(|| batch.touch());
+            }
+            55..58 => {
+                let hold = random.choice(HOLDS).unwrap();
+                server.delete(&format!("holds/{hold}")).is(200);
+                for batch in self.batches.values_mut() {
+                    batch.trash.iter_mut().for_each(|life| _ = life.set_hold(hold, false, self.hour));
+                    batch.life.set_hold(hold, false, self.hour).then(|| batch.touch());
+                }
+            }
+            58..62 => self.take(step, id, [name, other]),
             30..32 if exists => {
-                batch.hold = !batch.hold && random.bool();
-                let was_held = server.json(&path)["hold"] == true;
-                patch(json!({"hold": batch.hold})).is(200);
-                batch.commit(next, was_held != batch.hold);
+                let is_set = random.u8(..3) == 0;
+                patch(json!({"hold": is_set})).is(200);
+                batch.life.set_hold("default", is_set, self.hour).then(|| batch.touch());
             }
             32 if exists => {
                 patch(json!({"expires_at": server.after(3 * HOUR)})).is(200);
-                batch.expiry_hour = Some(self.hour + 3);
+                batch.life.expiry_hour = Some(self.hour + 3);
                 batch.commit(next, true);
             }
             33..35 => {
@@ -269,22 +178,52 @@ impl Run {
                 );
             }
         }
-        let due = self
-            .batches
-            .values_mut()
-            .filter(|batch| !batch.hold && batch.expiry_hour.is_some_and(|hour| hour <= self.hour));
-        due.for_each(Batch::erase);
+        self.batches.values_mut().for_each(|batch| batch.pass_time_until(self.hour));
         format!("step {step}: operation {choice} on {id} with {name} and {other}")
+    }
+
+    /// Copies or moves a file from another batch.
+    fn take(&mut self, step: usize, id: &'static str, [name, source_name]: [&'static str; 2]) {
+        let source_id = self.random.choice(IDS.into_iter().filter(|other| *other != id).collect::<Vec<_>>()).unwrap();
+        let remove = self.random.bool();
+        let from = json!({"batch": source_id, "name": source_name, "remove": remove});
+        let reply = self.server.patch(&format!("batches/{id}"), json!({"files": {name: {"from": from}}}));
+        let mut source = self.batches[source_id].current().cloned().unwrap_or_default();
+        let Some(File { content, .. }) = source.files.remove(source_name) else { return drop(reply.is(404)) };
+        let mut next = self.batches[id].current().cloned().unwrap_or_default();
+        next.files.entry(name).or_insert(File { content: String::new(), identity: (step, name) }).content = content;
+        if reply.is(if next.has_file_as_folder() { 409 } else { 200 }).status == 200 {
+            self.batches.get_mut(id).unwrap().commit(next, false);
+            remove.then(|| self.batches.get_mut(source_id).unwrap().commit(source, false));
+        }
     }
 
     fn check(&mut self, context: &str) {
         for (id, batch) in &self.batches {
             assert_eq!(self.server.contents(id), batch.current().map(Version::contents), "{context}");
-            let Some((number, old)) = self.random.choice(&batch.versions) else { continue };
+            let held = |life: &Life| json!(life.holds);
+            let names = |holds: &Value| pluck(holds, "name");
+            let trash = self.server.all(&format!("trash?batch={id}"));
+            let entries: Value = trash
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|entry| json!([entry["version"], names(&entry["holds"])]))
+                .collect();
+            let expected = batch.trash.iter().rev().map(|life| json!([life.versions.keys().next_back(), held(life)]));
+            assert_eq!(entries, expected.collect::<Value>(), "{context}");
+            let Some((number, old)) = self.random.choice(&batch.life.versions) else { continue };
             assert_eq!(self.server.contents(&format!("{id}?version={number}")), Some(old.contents()), "{context}");
             let listed = self.server.all(&format!("batches/{id}/versions?"));
-            assert_eq!(pluck(&listed, "version"), json!(batch.versions.keys().rev().collect::<Vec<_>>()), "{context}");
-            let counts: Vec<usize> = batch.versions.values().rev().map(|version| version.files.len()).collect();
+            assert_eq!(
+                pluck(&listed, "version"),
+                json!(batch.life.versions.keys().rev().collect::<Vec<_>>()),
+                "{context}"
+            );
+            let tags: Value = batch.life.versions.values().rev().map(|version| json!(version.tag)).collect();
+            assert_eq!(pluck(&pluck(&listed, "attributes"), "tag"), tags, "{context}");
+            assert_eq!(names(&self.server.json(&format!("batches/{id}"))["holds"]), held(&batch.life), "{context}");
+            let counts: Vec<usize> = batch.life.versions.values().rev().map(|version| version.files.len()).collect();
             assert_eq!(pluck(&listed, "file_count"), json!(counts), "{context}");
         }
         let live = || self.batches.iter().filter_map(|(id, batch)| Some((id, batch.current()?)));
@@ -305,20 +244,19 @@ fn random_operations_agree_with_a_plain_model() {
         let mut run = Run {
             server: Server::start(),
             random: Rng::with_seed(seed),
-            batches: BTreeMap::new(),
+            batches: IDS.map(|id| (id, Batch::default())).into(),
             hour: 0,
             counter: 0,
         };
-        run.server.put("").json(json!({"keep_versions": KEEP_VERSIONS})).is(201);
-        for step in 0..250 {
+        run.server.put("").json(json!({"keep_versions": KEEP_VERSIONS, "trash_seconds": TRASH_HOURS * 3600})).is(201);
+        for step in 0..350 {
             let operation = run.step(step);
             run.check(&format!("seed {seed}, {operation}"));
         }
         run.server.assert_sound();
-        for id in IDS {
-            run.server.patch(&format!("batches/{id}"), json!({"hold": false})).send();
-            run.server.delete(&format!("batches/{id}")).send();
-        }
+        HOLDS.iter().for_each(|hold| drop(run.server.delete(&format!("holds/{hold}")).is(200)));
+        IDS.iter()
+            .for_each(|id| drop(run.server.delete(&format!("batches/{id}?purge=true")).send().one_of([204, 404])));
         run.server.reclaim();
         assert_eq!((run.server.pack_count(), &run.server.json("")["stored_bytes"]), (0, &json!(0)), "seed {seed}");
     }

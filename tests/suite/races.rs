@@ -87,7 +87,7 @@ fn a_sweep_may_be_overtaken_at_any_call_by_a_purge_and_a_sweep_on_a_peer() {
         if !was_overtaken {
             return;
         }
-        server.delete("batches/a").is(204);
+        server.delete("batches/a?purge=true").is(204);
         server.reclaim();
     }
     panic!("the sweep never ended");
@@ -97,7 +97,7 @@ fn a_sweep_may_be_overtaken_at_any_call_by_a_purge_and_a_sweep_on_a_peer() {
 fn a_repack_does_not_bring_back_a_batch_that_is_deleted_under_it() {
     with_each_rival(awaiting_repack, |server, rival| {
         let recreate = || {
-            rival.delete("batches/a").is(204);
+            rival.delete("batches/a?purge=true").is(204);
             rival.store("a", [("fresh", "fresh")]);
         };
         server.hooks.interleave(|step| step.writes_head(), || server.sweep(), recreate);
@@ -109,7 +109,7 @@ fn a_repack_does_not_bring_back_a_batch_that_is_deleted_under_it() {
 
 #[test]
 fn an_upload_so_slow_that_its_pack_is_swept_stores_it_again() {
-    with_each_rival(Server::start, |server, rival| {
+    with_each_rival(Server::without_trash, |server, rival| {
         let sweep = || {
             rival.reclaim();
             assert_eq!(rival.pack_count(), 1, "a pending pack is kept for a week");
@@ -125,7 +125,7 @@ fn an_upload_so_slow_that_its_pack_is_swept_stores_it_again() {
 #[test]
 fn a_reader_overtaken_by_a_prune_or_a_delete_never_gets_part_of_a_batch() {
     for (erasure, status) in [("prune", 410), ("delete", 404), ("recreate", 404)] {
-        with_each_rival(Server::start, |server, rival| {
+        with_each_rival(Server::without_trash, |server, rival| {
             server.store("a", [("1", "one"), ("2", "two")]);
             server.store("a", [("1", "uno")]);
             let erase = || {
@@ -180,7 +180,7 @@ fn a_stalled_download_carries_on_from_the_new_pack() {
     // More than the sockets and the reads ahead can hold.
     let video = noise(0, 64 << 20);
     for (route, erasure) in itertools::iproduct!(["files/video", "archive?name=video&name=z"], ["purge", "prune"]) {
-        with_each_rival(Server::start, |server, rival| {
+        with_each_rival(Server::without_trash, |server, rival| {
             let path = format!("batches/a/{route}");
             server.store("a", [("other", &b"other"[..]), ("video", &video), ("z", b"z")]);
             let whole = server.get(&path).is(200).bytes;
@@ -204,7 +204,7 @@ fn a_stalled_download_carries_on_from_the_new_pack() {
 #[test]
 fn a_hold_and_an_expiry_never_both_succeed() {
     for first in ["hold", "expiry"] {
-        with_each_rival(Server::start, |server, rival| {
+        with_each_rival(Server::without_trash, |server, rival| {
             server.post("batches/a").files_with([("f", "f")], json!({"expires_at": server.after(HOUR)})).is(201);
             let hold = || server.patch("batches/a", json!({"hold": true})).send().status;
             let status = std::thread::scope(|scope| {
@@ -246,7 +246,7 @@ fn a_snapshot_keeps_its_packs_from_the_sweeper_until_it_has_them() {
     with_each_rival(start, |server, rival| {
         server.store("a", [("f", "in the snapshot")]);
         let erase = || {
-            rival.delete("batches/a").is(204);
+            rival.delete("batches/a?purge=true").is(204);
             assert_eq!(rival.sweep()["waiting_packs"], 1);
         };
         let take = || server.post("/v1/snapshots").json(json!({"name": "s"})).is(201).json();
@@ -263,8 +263,7 @@ fn assert_repeats_agree<T: Sync>(
     prepare: impl Fn(&Api, &str) -> T,
     request: impl Fn(&Api, &str, &T) -> Call + Sync,
 ) {
-    with_each_rival(Server::start, |server, rival| {
-        server.put("").is(201);
+    with_each_rival(Server::without_trash, |server, rival| {
         for call in 0..100 {
             let batch = format!("batches/{call}");
             let prepared = prepare(server, &batch);

@@ -21,6 +21,7 @@ fn a_ttl_dates_only_new_batches_and_an_expired_one_is_gone_at_once() {
     );
     assert_eq!(server.post("/v1/sweep?dry_run=true").is(200).json()["expired_batches"], 1);
     assert_eq!((&server.sweep()["expired_batches"], server.pack_count()), (&json!(1), 2));
+    server.advance(WEEK);
     server.reclaim();
     assert_eq!((&server.json("")["stored_bytes"], server.pack_count()), (&json!(3), 1));
 }
@@ -28,7 +29,7 @@ fn a_ttl_dates_only_new_batches_and_an_expired_one_is_gone_at_once() {
 #[test]
 fn only_versions_that_overwrote_or_removed_count_against_keep_versions() {
     let server = Server::start();
-    server.put("").json(json!({"keep_versions": 2})).is(201);
+    server.put("").json(json!({"keep_versions": 2, "trash_seconds": 0})).is(201);
     for page in 1..=5 {
         server.store("a", [(page.to_string(), "first")]);
     }
@@ -77,7 +78,7 @@ fn a_quota_is_exact_under_racing_writers() {
     let statuses = in_parallel(12, |n| server.put(&format!("batches/{n}/files/f")).body(noise(n, 1000)).send().status);
     assert_eq!([201, 507].map(|status| statuses.iter().filter(|found| **found == status).count()), [5, 7]);
     let stored = statuses.iter().position(|status| *status == 201).unwrap();
-    server.delete(&format!("batches/{stored}")).is(204);
+    server.delete(&format!("batches/{stored}?purge=true")).is(204);
     server.put("batches/next/files/f").body(noise(0, 1000)).is(201);
     server.reclaim();
     assert_eq!(server.pack_count(), 5);
@@ -88,8 +89,10 @@ fn only_an_empty_collection_can_be_deleted() {
     let server = Server::start();
     server.store("a", [("a", "a")]);
     server.delete("").refused(409, "batches");
+    server.delete("?purge=true").refused(409, "batches");
     server.delete("batches/a").is(204);
-    server.delete("").is(204);
+    server.delete("").refused(409, "trash");
+    server.delete("?purge=true").is(204);
     assert_eq!(server.all("/v1/collections?"), json!([]));
     server.reclaim();
     assert_eq!(server.pack_count(), 0);
@@ -116,7 +119,7 @@ fn erased_bytes_and_attributes_leave_the_disk_within_a_day() {
     let mut server = Server::on(embedded);
     let disk_bytes =
         |server: &Server| paths_in(server.path("")).iter().map(|path| path.metadata().unwrap().len()).sum::<u64>();
-    server.put("").json(json!({"keep_versions": 1})).is(201);
+    server.put("").json(json!({"keep_versions": 1, "trash_seconds": 0})).is(201);
     let secrets = ["deleted", "purged", "expired", "pruned"];
     for way in secrets {
         let bytes = [format!("SECRET bytes {way}").into(), noise(way, 4 << 20)].concat();

@@ -66,7 +66,7 @@ fn killed_after_writes(data_dir: &Path, round: usize) -> Files {
     // This gives sled the time to write a state of its own, which the journal then runs ahead of.
     std::thread::sleep(Duration::from_secs(1));
     if round == 1 {
-        server.delete("batches/large-0").is(204);
+        server.delete("batches/large-0?purge=true").is(204);
         server.sweep();
     }
     (0..20).for_each(|n| drop(server.store(&format!("small-{round}-{n}"), [("f", "x")])));

@@ -118,7 +118,7 @@ fn a_small_pack_that_was_not_synced_comes_back_from_the_log_and_is_erased_from_i
     let server = Process::serve(&folder, "--grace-seconds 0");
     assert_eq!(server.contents("a"), Some(files([("f", "SECRET")])));
     server.store("b", [("f", "SECRET too")]);
-    ["a", "b"].iter().for_each(|batch| drop(server.delete(&format!("batches/{batch}")).is(204)));
+    ["a", "b"].iter().for_each(|batch| drop(server.delete(&format!("batches/{batch}?purge=true")).is(204)));
     server.sweep();
     assert_eq!(occurrences(&folder, b"SECRET"), []);
 }

@@ -29,7 +29,7 @@ pub fn stock(api: &Api) {
             .is(201);
     }
     api.store("2026%2F0", [("a.txt", b"newer".to_vec()), ("large", noise(0, 270_000))]);
-    api.patch("batches/2026%2F1", json!({"rename": {"a.txt": "b.txt"}, "hold": true, "retain_until": "2999-01-01"}))
+    api.patch("batches/2026%2F1", json!({"rename": {"a.txt": "b.txt"}, "hold": true, "retain_until": "2099-01-01"}))
         .is(200);
     api.patch("batches/2026%2F2", json!({"expires_at": "2999-01-01", "remove": ["a.txt"]})).is(200);
     api.delete("batches/2026%2F3/files/a.txt?purge=true").is(200);
@@ -66,10 +66,11 @@ pub fn restored(snapshot: &str, backend: fn(&Path) -> Backend) -> Server {
 fn no_snapshot_has_a_later_commit_without_an_earlier_one() {
     let settings = Settings { grace: Duration::ZERO, ..Settings::default() };
     let server = Server::with(chosen, settings, Default::default());
+    server.put("").json(json!({"trash_seconds": 0})).is(201);
     let is_taking = AtomicBool::new(true);
     let write = |round: u32| ["A", "B"].map(|batch| server.store(batch, [("f", round.to_string())]));
     write(0);
-    server.patch("", json!({"keep_versions": 1})).is(200);
+    server.put("").json(json!({"keep_versions": 1, "trash_seconds": 0})).is(200);
     let locations: Vec<String> = std::thread::scope(|scope| {
         scope.spawn(|| (1..).take_while(|_| is_taking.load(Ordering::Relaxed)).for_each(|round| drop(write(round))));
         scope.spawn(|| (0..).take_while(|_| is_taking.load(Ordering::Relaxed)).for_each(|_| drop(server.sweep())));
@@ -159,7 +160,7 @@ fn snapshots_are_chosen_listed_and_deleted_and_keep_no_token_or_erased_file() {
     stock(&server);
     server.grant("a-token-name", "*", &["read"]);
     server.store("erased", [("f", "ERASED BEFORE")]);
-    server.delete("batches/erased").is(204);
+    server.delete("batches/erased?purge=true").is(204);
     let run = |arguments: &str| cli("/", &format!("snapshot {arguments}")).against(&server).succeeds();
     let whole = run("create whole");
     let loans = run("create loans --collections loans --bytes-per-second 1MB");

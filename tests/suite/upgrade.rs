@@ -47,7 +47,34 @@ pub fn forget_purged_names(versions: &mut Value, is_purged: impl Fn(&str) -> boo
     }
 }
 
+/// Takes out the fields that answers have gained since format 1. Other tests have those.
+pub fn forget_new_fields(answer: &mut Value) {
+    const NEW_FIELDS: [&str; 12] = [
+        "holds",
+        "trash_seconds",
+        "retain_seconds",
+        "trash_count",
+        "trash_bytes",
+        "undeleted",
+        "redacted",
+        "seq",
+        "via",
+        "request_id",
+        "address",
+        "last_used_at",
+    ];
+    match answer {
+        Value::Object(fields) => {
+            fields.retain(|name, _| !NEW_FIELDS.contains(&name.as_str()));
+            fields.values_mut().for_each(forget_new_fields);
+        }
+        Value::Array(items) => items.iter_mut().for_each(forget_new_fields),
+        _ => {}
+    }
+}
+
 fn comparable(path: &str, mut answer: Value) -> Value {
+    forget_new_fields(&mut answer);
     if path.contains("/versions") {
         forget_purged_names(&mut answer["items"], |name| name.starts_with("PURGED"));
     } else if path == "/v1/collections" {
@@ -160,6 +187,45 @@ fn the_batches_of_a_format_1_store_go_on_from_where_they_were() {
     }
     server.pass_a_day();
     assert_eq!(server.stored_bytes(), "retained".len() as u64);
+    server.assert_sound();
+}
+
+#[test]
+fn format_1_gives_its_holds_a_name_its_events_a_chain_and_the_trash_nothing() {
+    let server = upgraded();
+    let hold = server.json("batches/held")["holds"][0].clone();
+    assert_eq!(json!([hold["name"], hold["actor"]]), json!(["default", "admin"]));
+    assert_eq!(server.all("holds?"), json!([{"name": "default", "batch_count": 1, "trash_count": 0}]));
+    assert_eq!(pluck(&server.all("batches?held_by=default"), "batch"), json!(["held"]));
+    assert_eq!((server.all("trash?"), &server.json("")["trash_seconds"]), (json!([]), &json!(604_800)));
+    let time = |record: &Value| record["at"].as_str().unwrap().parse::<batchvault::model::Time>().unwrap();
+    assert!(server.proven_records().iter().map(time).is_sorted());
+
+    for stage in STAGES {
+        for batch in ["purged", "deleted"] {
+            server.post(&format!("batches/{batch}-{stage}/redact")).json(json!({"names": "*"})).is(200);
+        }
+    }
+    let overtaken = server.all("/v1/collections/overtaken/batches?")[0]["batch"].clone();
+    server
+        .post(&format!("/v1/collections/overtaken/batches/{}/redact", overtaken.as_str().unwrap()))
+        .json(json!({"names": "*"}))
+        .is(200);
+    server.post("batches/keyed/redact").json(json!({"attributes": ["any"]})).is(200);
+    server.put("batches/keyed/files/f").header("idempotency-key", "uploaded").body("first").is(410);
+    server.reclaim();
+    ["PURGED", "DELETED"].into_iter().for_each(|name| server.dump().assert_erased(name));
+    server.assert_sound();
+}
+
+#[test]
+fn what_had_expired_before_the_upgrade_does_not_enter_the_trash() {
+    let mut server = unopened();
+    server.set_clock("3000-01-01");
+    server.try_start().unwrap();
+    assert!(!server.all("events?action=expire").as_array().unwrap().is_empty());
+    assert_eq!((server.all("trash?"), &server.json("")["trash_bytes"]), (json!([]), &json!(0)));
+    server.reclaim();
     server.assert_sound();
 }
 

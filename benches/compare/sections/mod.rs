@@ -3,6 +3,7 @@
 pub mod download;
 pub mod huge;
 pub mod large;
+pub mod records;
 pub mod scale;
 pub mod shared;
 pub mod single;

@@ -80,16 +80,8 @@ pub fn s3() {
     let minio = Server::minio();
     let batch = Batch::new(1000, 4000);
     let serve = |endpoint: &str| {
-        let place = [
-            ("BATCHVAULT_INDEX", services.get("BATCHVAULT_TEST_POSTGRES")),
-            ("BATCHVAULT_PACKS", "s3://bench/store"),
-            // A background sweep would add to the counts.
-            ("BATCHVAULT_SWEEP_SECONDS", "0"),
-            ("AWS_ENDPOINT_URL", &format!("http://{endpoint}")),
-        ];
-        Server::batchvault_with(
-            [services.variables.clone(), place.map(|(name, value)| (name.into(), value.into())).into()].concat(),
-        )
+        services
+            .batchvault_with([("BATCHVAULT_SWEEP_SECONDS", "0"), ("AWS_ENDPOINT_URL", &format!("http://{endpoint}"))])
     };
     let ((proxy, requests), archive) = (counting_proxy(minio.address.clone()), format!("{BATCHES}/a/archive"));
     let counted = serve(&proxy);

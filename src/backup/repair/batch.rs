@@ -7,14 +7,12 @@ use itertools::Itertools;
 
 use super::{Loss, Repairer};
 use crate::{
-    backup::batch_rows::{BatchRows, LifeRows},
+    backup::batch_rows::{BatchRows, LifeRows, contradiction},
     batches::{Mutation, Usage},
     db::Plan,
     error::Result,
     model::{Action, Actor, Attributes, File, FileName, Summary, Version},
-    schema::{
-        Cause, Contents, ENDED_LIVES, EndedLifeRow, FILES, FileRow, HEADS, HISTORY, Life, NAMES, REPLACED, ROW_BYTES,
-    },
+    schema::{Cause, Contents, EndedLifeRow, FILES, FileRow, HEADS, HISTORY, Life, NAMES, REPLACED, ROW_BYTES},
 };
 
 impl Repairer {
@@ -29,41 +27,50 @@ impl Repairer {
             Ok(plan(Mutation::new(&rows.address, &head, Attributes::default(), self.clock.now()), &rows, &cause))
         };
         let what = self.db.transact(plan).await?;
-        Ok(Some(Loss { collection: rows.address.collection, batch: rows.address.batch, what }))
+        Ok(Some(Loss::of(&rows.address, what)))
     }
 }
 
 fn plan(mut mutation: Mutation, rows: &BatchRows, cause: &str) -> Plan<String> {
+    mutation.add_ended(rows.ended.clone());
+    let since = mutation.now;
     let head = &mut mutation.head;
     head.last_version = rows.lives.values().flat_map(LifeRows::version_numbers).fold(head.last_version, Ord::max);
-    head.last_life = rows.lives.keys().chain(&rows.ended).copied().fold(head.last_life, Ord::max);
+    head.last_life = rows.lives.keys().chain(rows.ended.keys()).copied().fold(head.last_life, Ord::max);
     let mut strays = rows.stray_lives().collect_vec();
     if let Some((number, found)) = strays.pop_if(|_| rows.head.is_none()) {
-        head.life = Some(Life::new(number, found.version_numbers().min().unwrap_or(1), mutation.now));
+        head.life = Some(Life::new(number, found.version_numbers().min().unwrap_or(1), since));
     }
+    head.life.iter().for_each(|life| drop(mutation.ended.remove(&life.number)));
     for (number, _) in strays {
-        let ended = EndedLifeRow::Erased { first_version: 1, last_version: head.last_version };
-        mutation.write.put(ENDED_LIVES.of(&rows.address).at(&number), &ended);
+        mutation
+            .ended
+            .insert(number, EndedLifeRow::Erased { first_version: 1, last_version: head.last_version, since });
     }
 
     let mut what = cause.to_owned();
-    if let Some(life) = &mutation.head.life {
+    for number in mutation.kept_lives().map(|life| life.number).collect_vec() {
+        mutation.turn_to(number);
+        let found = rows.lives.get(&number);
+        let is_trashed = mutation.ended.contains_key(&number);
+        if is_trashed && contradiction(mutation.life(), found).is_none() {
+            continue;
+        }
         let none = LifeRows::default();
-        let found = rows.lives.get(&life.number).unwrap_or(&none);
-        let known = life.copied_attributes.clone().filter(|_| rows.head.is_some());
-        mutation.attributes = known.unwrap_or(found.last_attributes.clone());
-        keep_intact_files(&mut mutation, found);
-        what += &format!(
-            "; its {} intact files are now version {}",
-            mutation.life().contents.file_count,
-            mutation.life().version
-        );
+        let found = found.unwrap_or(&none);
+        let is_known = is_trashed || rows.head.is_some();
+        let attributes = if is_known { found.attributes(mutation.life()) } else { found.last_attributes.clone() };
+        keep_intact_files(&mut mutation, found, attributes);
+        let Life { contents, version, .. } = mutation.life();
+        let place = if is_trashed { " in the trash" } else { "" };
+        what += &format!("; its {} intact files{place} are now version {version}", contents.file_count);
     }
+    mutation.turn_to_head();
     mutation.record(mutation.event(Action::Damage, &Actor::server()).saying(&what));
     mutation.finish(what)
 }
 
-fn keep_intact_files(mutation: &mut Mutation, found: &LifeRows) {
+fn keep_intact_files(mutation: &mut Mutation, found: &LifeRows, attributes: Attributes) {
     let address = mutation.address.clone();
     let number = mutation.life().number;
     let intact = found.intact_files();
@@ -93,7 +100,7 @@ fn keep_intact_files(mutation: &mut Mutation, found: &LifeRows) {
         life.metadata_bytes += FileRow::metadata_bytes(name, file);
         usage.add(file);
     }
-    life.set_attributes(next, &Attributes::default());
+    life.surplus = None;
     life.oldest_version = next;
     life.oldest_generation = life.generation;
     life.blob_bytes = 0;
@@ -104,7 +111,7 @@ fn keep_intact_files(mutation: &mut Mutation, found: &LifeRows) {
         let row = found.packs.get(&pack).copied().unwrap_or(usage.row(number, pack));
         mutation.set_pack(pack, None, Some(&row));
     }
-    mutation.add_version(&Actor::server(), Summary::default());
+    mutation.add_version_with(&Actor::server(), Summary::default(), Some(attributes));
     mutation.schedule_erasure(Cause::Purge, mutation.now);
 }
 

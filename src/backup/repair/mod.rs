@@ -4,18 +4,20 @@ mod batch;
 
 use futures_util::TryStreamExt;
 
-use super::batch_rows::BatchRows;
+use super::{batch_rows::BatchRows, verify::all_logs};
 use crate::{
     blobs::list_if_unknown,
     collections::add_totals,
     db::{Db, RowSet, Write},
     error::Result,
-    model::{BatchId, Clock, CollectionName, FORMAT_VERSION, PackId, Policy, StoreId, Totals},
+    log::Log,
+    model::{Address, BatchId, Clock, CollectionName, FORMAT_VERSION, PackId, StoreId, Totals},
     packs::{self, Packs, Spool, Stamp},
     schema::{
-        BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_TIME, BatchScan, COLLECTIONS,
-        CollectionRow, DAMAGED_BATCHES, Listings, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS, UNOWNED_PACKS, UPGRADE,
-        UPLOADS, UnownedPackRow, collections_in_keys, derived_rows, pack_rows, set_stage, upgrade,
+        BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS, BATCHES_BY_TIME, BatchScan,
+        COLLECTIONS, CollectionRow, DAMAGED_BATCHES, HOLDS, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS,
+        TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, UNOWNED_PACKS, UPGRADE, UPLOADS, UnownedPackRow,
+        collections_in_keys, pack_rows, set_stage, upgrade,
     },
     throttle::Throttle,
 };
@@ -31,11 +33,17 @@ pub struct Repairer {
     pub spool: Spool,
 }
 
-/// A batch that lost something.
+/// A batch that lost something, or without a batch, a log that did.
 pub struct Loss {
-    pub collection: CollectionName,
-    pub batch: BatchId,
+    pub collection: Option<CollectionName>,
+    pub batch: Option<BatchId>,
     pub what: String,
+}
+
+impl Loss {
+    fn of(Address { collection, batch, .. }: &Address, what: String) -> Self {
+        Self { collection: Some(collection.clone()), batch: Some(batch.clone()), what }
+    }
 }
 
 impl Repairer {
@@ -67,6 +75,14 @@ impl Repairer {
         }
         self.list_unknown_packs(store).await?;
         losses.extend(self.set_pending_aside().await?);
+        let logs = Log::new(db.clone(), self.clock.clone());
+        for log in all_logs(db).await? {
+            losses.extend(logs.mend(&log).await?.map(|what| Loss {
+                collection: log.collection().cloned(),
+                batch: None,
+                what,
+            }));
+        }
         set_stage(db, store, Stage::Ready).await.map(|()| losses)
     }
 
@@ -78,18 +94,23 @@ impl Repairer {
         db.delete_range(&mut write, BATCHES_BY_TIME.of(collection).all()).await?;
         db.delete_range(&mut write, BATCHES_BY_EXPIRY.of(collection).all()).await?;
         db.delete_range(&mut write, BATCHES_BY_GENERATIONS.of(collection).all()).await?;
+        db.delete_range(&mut write, BATCHES_BY_SURPLUS.of(collection).all()).await?;
+        db.delete_range(&mut write, TRASH_BY_BATCH.of(collection).all()).await?;
+        db.delete_range(&mut write, TRASH_BY_TIME.of(collection).all()).await?;
+        db.delete_range(&mut write, TRASH_BY_WAIT.of(collection).all()).await?;
+        db.delete_range(&mut write, TRASH_BY_ID.of(collection).all()).await?;
+        db.delete_range(&mut write, HOLDS.of(collection).all()).await?;
         db.delete_range(&mut write, TOTALS.of(collection).all()).await?;
         db.write(std::mem::take(&mut write)).await?;
 
-        let now = self.clock.now();
+        let mut keeps_any = false;
         let mut totals = Totals::default();
         let mut batches = BatchScan::<BatchRows>::new(db, collection, None);
         while let Some(page) = batches.next().await? {
-            for rows @ BatchRows { address, head, lives, ended, .. } in &page {
-                let head = head.clone().unwrap_or_default();
-                totals = totals + head.totals();
-                write.update(RowSet::default(), derived_rows(address, &head, Listings::All(&rows.attributes())));
-                ended.iter().for_each(|life| write.put(TO_ERASE.rows().at(&(now, (address.clone(), *life))), &()));
+            for rows @ BatchRows { address, head, lives, .. } in &page {
+                totals = head.iter().fold(totals, |totals, head| totals + head.totals());
+                keeps_any |= rows.kept().next().is_some();
+                write.update(RowSet::default(), rows.derived());
                 for (pack, row) in lives.values().flat_map(|life| &life.packs) {
                     write.update(RowSet::default(), pack_rows(address, *pack, Some(row)));
                     write.delete(UNOWNED_PACKS.rows().at(pack));
@@ -101,8 +122,8 @@ impl Repairer {
         totals.stored_bytes += uploads.iter().map(|(_, upload)| upload.length.cast_signed()).sum::<i64>();
         add_totals(&mut write, collection, totals, 0, None);
         let slot = COLLECTIONS.rows().at(collection);
-        if totals.batch_count > 0 && db.get(slot.clone()).await?.is_none() {
-            write.put(slot, &CollectionRow { created_at: now, policy: Policy::default().into() });
+        if keeps_any && db.get(slot.clone()).await?.is_none() {
+            write.put(slot, &CollectionRow::new(self.clock.now()));
         }
         db.write(write).await
     }
@@ -128,7 +149,7 @@ impl Repairer {
         for (pack, row) in self.db.scan(UNOWNED_PACKS.rows().all()).all().await? {
             if let UnownedPackRow::Pending { since, collection, batch: Some(batch), .. } = row {
                 self.set_aside(vec![pack]).await?;
-                losses.push(Loss { collection, batch, what: format!("the upload of {since} has no commit") });
+                losses.push(Loss::of(&Address::new(collection, batch), format!("the upload of {since} has no commit")));
             }
         }
         Ok(losses)

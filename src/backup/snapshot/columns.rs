@@ -34,6 +34,10 @@ impl Group {
         self.rows.retain(|_| verdicts.next() == Some(true));
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.metadata.columns().iter().any(|column| column.column_descr().name() == name)
+    }
+
     pub fn optional<T: DataType>(&self, name: &str) -> Result<Vec<Option<T::T>>> {
         let (levels, values) = self.read::<T>(name)?;
         let mut values = values.into_iter();

@@ -7,10 +7,11 @@ use crate::{
     db::read_field,
     error::Result,
     index::Row,
-    model::{Address, Batch, CollectionName, ColumnName, CounterRow, FileEntry, PackId, Time},
+    log::LogName,
+    model::{Address, Batch, CollectionName, ColumnName, CounterRow, File, FileEntry, PackId, Time},
     schema::{
-        COLLECTIONS, COUNTERS, DAMAGED_BATCHES, Gatherer, RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_ERASE, TO_REPACK,
-        UPLOADS_BY_EXPIRY,
+        COLLECTIONS, COUNTERS, DAMAGED_BATCHES, Gatherer, OUTBOX, RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_ERASE,
+        TO_REPACK, UPLOADS_BY_EXPIRY,
     },
 };
 
@@ -77,9 +78,10 @@ impl Export {
             return;
         }
         let batch = rows.current().filter(|_| !rows.has_undecodable_row).and_then(|(life, found)| {
-            let entries = found
-                .current()
-                .map(|(name, version, file)| Some(FileEntry { name: name.clone(), version, file: file?.clone() }));
+            let entries = found.current().map(|(name, version, file)| {
+                let file = File { attributes: life.unredacted(version, file?.attributes.clone()), ..file?.clone() };
+                Some(FileEntry { name: name.clone(), version, file })
+            });
             Some(Item::Batch(life.batch(&rows.address, rows.attributes()).into(), entries.collect::<Option<_>>()?))
         });
         items.push(batch.unwrap_or(Item::Unreadable(rows.address)));
@@ -97,6 +99,7 @@ fn collection_of(key: &RowKey) -> Result<Option<CollectionName>> {
         RowKey::Store { tag, mut rest } if [COLLECTIONS.tag, DAMAGED_BATCHES.tag].contains(&tag) => {
             Some(read_field(&mut rest)?)
         }
+        RowKey::Store { tag, mut rest } if tag == OUTBOX.tag => read_field::<LogName>(&mut rest)?.collection().cloned(),
         RowKey::Store { tag, mut rest } if by_time.contains(&tag) => Some(read_field::<(Time, _)>(&mut rest)?.1),
         RowKey::Store { .. } => None,
     })

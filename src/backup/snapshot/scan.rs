@@ -20,8 +20,8 @@ use crate::{
     disk::blocking,
     error,
     model::{
-        Attributes, Batch, BatchId, Blob, CollectionName, File, FileEntry, FileName, Invalid, Location, Media,
-        Retention, Time,
+        Actor, Attributes, Batch, BatchId, Blob, CollectionName, File, FileEntry, FileName, Hold, Invalid, Location,
+        Media, Retention, Time,
     },
     packs::Packs,
     search::{BatchFilter, FileFilter},
@@ -181,6 +181,8 @@ fn read_batches(group: &Group) -> Result<Vec<Found>> {
         retain_until: until.map(Time::from_micros),
         hold,
     });
+    // In format 1 a hold was only the flag.
+    let mut holds = if group.has("holds") { group.bytes("holds")? } else { Vec::new() }.into_iter();
     let rows = izip!(collections?, ids?, texts?, versions?, created?, updated?, counts?, sizes?, retentions);
     rows.map(|(collection, id, text, version, created, updated, count, size, retention)| {
         Ok(Found::Batch(Batch {
@@ -193,6 +195,12 @@ fn read_batches(group: &Group) -> Result<Vec<Found>> {
             file_count: count.cast_unsigned(),
             size: size.cast_unsigned(),
             retention,
+            holds: match holds.next() {
+                Some(json) => serde_json::from_slice(json.data()).map_err(damaged)?,
+                None => {
+                    Vec::from_iter(retention.hold.then(|| Hold::unnamed(Actor::server(), Time::from_micros(updated))))
+                }
+            },
         }))
     })
     .collect()

@@ -5,7 +5,7 @@ use parquet::errors::Result;
 use super::table::{Cell, TableWriter};
 use crate::{
     index::Row,
-    model::{Attributes, Batch, CollectionName, ColumnName, CounterRow, FileEntry},
+    model::{Batch, CollectionName, ColumnName, CounterRow, FileEntry},
     packs::{Packs, SpoolFile},
 };
 
@@ -27,6 +27,7 @@ const BATCHES_SCHEMA: &str = "message batches {
     optional int64 expires_at (TIMESTAMP(MICROS, true));
     optional int64 retain_until (TIMESTAMP(MICROS, true));
     required boolean hold;
+    required binary holds (JSON);
 }";
 /// It repeats what a filter needs of the batch, so a scan needs no join.
 const FILES_SCHEMA: &str = "message files {
@@ -65,8 +66,8 @@ pub struct Tables {
     counters: TableWriter,
 }
 
-fn json(attributes: &Attributes) -> Cell {
-    serde_json::to_string(attributes).expect("attributes are JSON").into()
+fn json(value: &impl serde::Serialize) -> Cell {
+    serde_json::to_string(value).expect("attributes and holds are plain data").into()
 }
 
 impl Tables {
@@ -105,6 +106,7 @@ impl Tables {
             batch.retention.expires_at.into(),
             batch.retention.retain_until.into(),
             hold,
+            json(&batch.holds),
         ])?;
         for FileEntry { name, version, file } in files {
             let media = file.media.clone().unwrap_or_default();

@@ -1,15 +1,16 @@
 //! A request for a new version, and its answer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use crate::{
     batches::{At, Query, Reader, Selection, Wanted},
-    blobs::Staging,
+    blobs::Staged,
     error::{Refusal, Result},
     memory::Reserved,
     model::{Address, Attributes, Batch, BatchId, Change, CollectionName, File, FileEntry, FileName, Precondition},
+    receipts::Once,
     schema::{Answer, Life, VersionAnswer},
 };
 
@@ -43,8 +44,8 @@ impl Edit {
     }
 
     /// Returns the files that the new version has because the edit names them.
-    pub(super) fn named<'a>(&'a self, staging: &'a Staging) -> BTreeSet<&'a FileName> {
-        staging.files.keys().chain(self.change.files.keys()).chain(self.change.rename.values()).collect()
+    pub(super) fn named<'a>(&'a self, staged: &'a BTreeMap<FileName, Staged>) -> BTreeSet<&'a FileName> {
+        staged.keys().chain(self.change.files.keys()).chain(self.change.rename.values()).collect()
     }
 
     /// `subject` is the present state of the file that the precondition is about, if it is about one.
@@ -110,6 +111,7 @@ impl Committed {
             changed: self.changed,
             created_at,
             retention: retention.into(),
+            holds: self.batch.holds.iter().cloned().map(Into::into).collect(),
             files,
         })
     }
@@ -122,15 +124,25 @@ impl Committed {
         answer: Answer,
     ) -> Result<Reserved<Self>> {
         let erased = || Refusal::Gone.because("this write was applied, and what it stored has since been erased");
-        let Answer::Version(VersionAnswer { batch, version, changed, created_at, retention, files }) = answer else {
+        let Answer::Version(VersionAnswer { batch, version, changed, created_at, retention, holds, files }) = answer
+        else {
             return Err(erased());
         };
         let query = Query { batch, at: At::Version(version), files: Selection::Named(names) };
         let Reserved { mut value, reservation } = reader.resolve(collection, &[query], Wanted::Metadata).await?;
         let reading = value.readings.remove(0).ok().filter(|reading| reading.files.entries.len() as u64 == files);
         let reading = reading.ok_or_else(erased)?;
-        let batch = Batch { created_at, retention: retention.into(), ..reading.batch };
+        let holds = holds.into_iter().map(Into::into).collect();
+        let batch = Batch { created_at, retention: retention.into(), holds, ..reading.batch };
         Ok(reservation.holding(Self::new(batch, reading.files.entries.clone(), changed)))
+    }
+
+    /// Answers a write that names no files.
+    pub async fn first_or_repeated(reader: &Reader, collection: &CollectionName, outcome: Once<Self>) -> Result<Self> {
+        match outcome {
+            Once::First(committed) => Ok(committed),
+            Once::Repeat(answer) => Ok(Self::repeated(reader, collection, Vec::new(), answer).await?.value),
+        }
     }
 
     /// Leaves only the attributes and files that the request itself sent.

@@ -26,7 +26,7 @@ fn clash(file: &FileName, inside: &FileName) -> Error {
 impl Committer {
     /// Only new names can clash, so only their neighbours are read.
     pub(super) async fn check_folders(&self, mutation: &Mutation, loaded: &Loaded, changes: &Changes) -> Result<()> {
-        let is_added = |(name, file): &(&FileName, &Option<_>)| file.is_some() && !loaded.files.contains_key(name);
+        let is_added = |(name, file): &(&FileName, &Option<_>)| file.is_some() && !loaded.files.contains_key(*name);
         let added: Vec<&FileName> = changes.files.iter().filter(is_added).map(|(name, _)| name).collect();
         if let Some((folder, inside)) = new_folders(&added).find(|(folder, _)| added.binary_search(&folder).is_ok()) {
             return Err(clash(&folder, inside));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Commit, Committer, Mode};
+use super::{Committer, Edit, Mode};
 use crate::{
     batches::{Mutation, attribute_slot, heads::lost_row, read::replaced_since},
     error::Result,
@@ -24,6 +24,8 @@ const NAMES_AT_ONCE: usize = 2000;
 pub struct Loaded {
     /// Those of the touched files that the batch has now.
     pub files: BTreeMap<FileName, FileEntry>,
+    /// How much larger some of their rows are, since they still have redacted attributes.
+    pub redacted_bytes: BTreeMap<FileName, u64>,
     pub restored: Option<Restored>,
 }
 
@@ -47,24 +49,24 @@ impl Committer {
     /// `versions` are those of the touched names. It returns `None` if the batch changed while it was read.
     pub(super) async fn load(
         &self,
-        commit: &Commit<'_>,
+        (edit, touched): (&Edit, &[FileName]),
         memory: &mut Reservation,
         mutation: &Mutation,
         versions: Vec<Option<Version>>,
     ) -> Result<Option<Loaded>> {
         let address = &mutation.address;
-        let restore = commit.edit.change.restore;
+        let restore = edit.change.restore;
         let life = match mutation.visible() {
             Ok(life) => life,
             Err(absent) => return restore.map_or(Ok(Some(Loaded::default())), |_| Err(absent)),
         };
         let mut current: BTreeMap<FileName, Version> =
-            commit.touched.iter().zip(versions).filter_map(|(name, version)| Some((name.clone(), version?))).collect();
-        let is_whole = commit.edit.mode == Mode::Replace || restore.is_some();
+            touched.iter().zip(versions).filter_map(|(name, version)| Some((name.clone(), version?))).collect();
+        let is_whole = edit.mode == Mode::Replace || restore.is_some();
         let attribute_bytes = life.contents.attribute_bytes.min((current.len() * limits::FILE_ATTRIBUTE_BYTES) as u64);
         let stored_bytes =
             if is_whole { footprint_of_all(&life.contents) } else { COPIES_OF_ATTRIBUTES * attribute_bytes };
-        let bytes = footprint_of_names(&commit.touched) + stored_bytes;
+        let bytes = footprint_of_names(touched) + stored_bytes;
 
         let mut earlier = BTreeMap::new();
         let mut restored_row = None;
@@ -75,7 +77,7 @@ impl Committer {
             earlier = self.differences(address, life, version, &mut current).await?;
         }
         memory.grow_to(bytes).await?;
-        if commit.edit.mode == Mode::Replace {
+        if edit.mode == Mode::Replace {
             current.extend(self.db.scan(NAMES.of_life(address, life.number).all()).take(limits::FILES).await?);
         }
         if current.is_empty() && !is_whole {
@@ -89,9 +91,14 @@ impl Committer {
         let attributes = restored_row.as_ref().and_then(|row| attribute_slot(address, life, row.attributes));
         let (head, rows, earlier_rows, attributes) =
             self.db.get((HEADS.of(address).only(), current_slots, earlier_slots, attributes)).await?;
-        let restored = restore.map(|_| restored(life, restored_row, attributes, earlier.into_keys().zip(earlier_rows)));
+        let restored = restore.map(|_| restored(life, restored_row, attributes, earlier.into_iter().zip(earlier_rows)));
+        let mut redacted_bytes = BTreeMap::new();
         let entry = |((name, version), row): ((FileName, Version), Option<FileRow>)| {
-            Some((name.clone(), FileEntry { name, version, file: row?.into() }))
+            let stored_bytes = row.as_ref()?.attributes().bytes();
+            let file = life.file(version, row?);
+            let hidden_bytes = (stored_bytes - file.attributes.bytes()) as u64;
+            redacted_bytes.extend((hidden_bytes > 0).then(|| (name.clone(), hidden_bytes)));
+            Some((name.clone(), FileEntry { name, version, file }))
         };
         let files: Option<_> = current.into_iter().zip(rows).map(entry).collect();
 
@@ -100,7 +107,7 @@ impl Committer {
             // Scans are not of one instant with the head, as the touched names are.
             _ if has_moved && is_whole => Ok(None),
             (Some(files), restored @ (None | Some(Some(_)))) => {
-                Ok(Some(Loaded { files, restored: restored.flatten() }))
+                Ok(Some(Loaded { files, redacted_bytes, restored: restored.flatten() }))
             }
             _ if has_moved => Ok(None),
             _ => Err(lost_row(address)),
@@ -144,10 +151,10 @@ fn restored(
     life: &Life,
     row: Option<VersionRow>,
     attributes: Option<Option<AttributesRow>>,
-    files: impl Iterator<Item = (FileName, Option<Option<FileRow>>)>,
+    files: impl Iterator<Item = ((FileName, Option<Version>), Option<Option<FileRow>>)>,
 ) -> Option<Restored> {
-    let file = |(name, row): (FileName, Option<Option<FileRow>>)| match row {
-        Some(row) => Some((name, Some(row?.into()))),
+    let file = |((name, version), row): ((FileName, Option<Version>), Option<Option<FileRow>>)| match version.zip(row) {
+        Some((version, row)) => Some((name, Some(life.file(version, row?)))),
         None => Some((name, None)),
     };
     Some(Restored {

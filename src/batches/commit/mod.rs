@@ -1,13 +1,17 @@
 //! Writing a version: load the rows that it touches, plan, publish the new bytes, and commit in one write.
 //! After a lost race the same steps run again on the same spool.
 
+mod append;
 mod checksums;
 mod edit;
 mod folders;
+mod healing;
 mod load;
 mod pack;
 mod plan;
 mod record;
+mod retention;
+mod sources;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -18,24 +22,25 @@ use itertools::Itertools;
 use tokio::sync::Mutex;
 
 pub use self::edit::{Committed, Edit, Mode, check_batch_tag, check_file_tag};
-use self::{load::Loaded, plan::Changes};
-use super::{Damage, Heads, Mutation, Reader, Remover, no_batch};
+use self::{
+    load::Loaded,
+    plan::{Changes, Incoming},
+    sources::{Source, Taking},
+};
+use super::{Damage, Downloads, Heads, Mutation, Reader, Remover, Turn, no_batch};
 use crate::{
     blobs::{Blobs, Published, Staging},
-    collections::{self, Collections, over_quota},
+    collections::{self, Collections, trash_delay_of},
     db::{Db, Plan, Seen, Write},
     error::{Refusal, Result},
     index::Durability,
     memory::Reserved,
-    model::{Action, Actor, Address, BatchId, Clock, Digest, FileEntry, FileName, Location, Origin, Policy, Version},
+    model::{Address, BatchId, Clock, Digest, FileEntry, FileName, Location, Origin, Policy, Version},
     packs,
     receipts::{Once, Receipt, Receipts},
     schema::{COLLECTIONS, CollectionRow, FILES, LAST_SERIAL, NAMES},
     uploads::{Attached, Uploads},
 };
-
-/// A commit gives up once it has healed this often, since the disk must be damaging what it is given.
-const MAX_HEALINGS: u32 = 3;
 
 pub struct Committer {
     pub db: Db,
@@ -45,6 +50,7 @@ pub struct Committer {
     pub collections: Arc<Collections>,
     pub uploads: Arc<Uploads>,
     pub reader: Arc<Reader>,
+    pub downloads: Arc<Downloads>,
     pub remover: Arc<Remover>,
     pub damage: Arc<Damage>,
     pub receipts: Receipts,
@@ -56,6 +62,7 @@ struct Commit<'a> {
     edit: &'a Edit,
     receipt: &'a Receipt<'a>,
     attached: Vec<Attached>,
+    sources: Vec<Source>,
     /// The files that the new version has because the edit names them.
     named: Vec<FileName>,
     /// Those, and the others whose present state matters.
@@ -77,7 +84,7 @@ struct Progress {
 }
 
 enum Step {
-    Committed(Committed),
+    Committed(Box<Committed>),
     /// Someone has used the serial number as an id of their own.
     SerialIsTaken,
     /// The upload may heal the batch. These of its files were found damaged just now.
@@ -123,7 +130,7 @@ impl Committer {
         });
         let outcome = receipt.once(self.run(origin, edit, &receipt, &progress)).await;
         let Progress { staging, pack, healed, .. } = progress.into_inner();
-        let attached = edit.change.files.iter().filter(|(_, file)| file.upload.is_some()).map(|(name, _)| name);
+        let attached = edit.change.files.iter().filter(|(_, file)| file.has_content()).map(|(name, _)| name);
         let sent = staging.files.keys().merge(attached).dedup().cloned().collect();
         let is_healed = |name: &&FileName| healed.contains(&staging.files[*name].blob.blake3);
         let healed = staging.files.keys().filter(|_| !healed.is_empty()).filter(is_healed).cloned().collect();
@@ -131,7 +138,7 @@ impl Committer {
             Ok(Once::First(committed)) => staging.work.holding(committed),
             Ok(Once::Repeat(answer)) => {
                 self.blobs.release(pack).await;
-                let names = edit.named(&staging).into_iter().cloned().collect();
+                let names = edit.named(&staging.files).into_iter().cloned().collect();
                 drop(staging);
                 Committed::repeated(&self.reader, &edit.collection, names, answer).await?
             }
@@ -149,7 +156,13 @@ impl Committer {
     ) -> Result<Committed> {
         receipt.check_unused().await?;
         let commit = self.prepare(origin, edit, receipt, &mut progress.lock().await.staging).await?;
-        self.remover.making_room(&edit.collection, || self.land(&commit, progress)).await
+        let moved_from = commit.sources.iter().filter(|source| source.gives_up_any());
+        let turns = moved_from.map(|source| self.heads.turn(&source.address)).collect_vec();
+        let outcome = self.remover.making_room(&edit.collection, || self.land(&commit, &turns, progress)).await;
+        for turn in turns {
+            turn.end().await;
+        }
+        outcome
     }
 
     /// Does the work that needs no head, and so is done once.
@@ -162,9 +175,11 @@ impl Committer {
     ) -> Result<Commit<'a>> {
         let change = &edit.change;
         let attached = self.uploads.attach(&origin.actor, &edit.collection, change, staging).await?;
+        let has_sources = change.sources().next().is_some();
+        let sources = if has_sources { Box::pin(self.fetch_sources(edit, staging)).await? } else { Vec::new() };
         checksums::check_uploaded(change, staging).await?;
         staging.probe_media().await?;
-        let named = edit.named(staging).into_iter().cloned().collect_vec();
+        let named = edit.named(&staging.files).into_iter().cloned().collect_vec();
         if edit.mode == Mode::Replace && named.is_empty() {
             let detail = "the upload holds no files; to remove a batch's files, list them under remove in a PATCH";
             return Err(Refusal::Invalid.because(detail));
@@ -172,10 +187,11 @@ impl Committer {
         let touched = named.iter().chain(&change.remove).chain(change.rename.keys()).chain(&edit.subject);
         let touched = touched.sorted().dedup().cloned().collect_vec();
         staging.work.grow_to(load::footprint_of_names(&touched)).await?;
-        Ok(Commit { origin, edit, receipt, attached, named, touched })
+        Ok(Commit { origin, edit, receipt, attached, sources, named, touched })
     }
 
-    async fn land(&self, commit: &Commit<'_>, progress: &Mutex<Progress>) -> Result<Committed> {
+    /// `turns` are those of the batches that files are moved from.
+    async fn land(&self, commit: &Commit<'_>, turns: &[Turn<'_>], progress: &Mutex<Progress>) -> Result<Committed> {
         loop {
             let address = self.address_for(commit.edit, &mut *progress.lock().await).await?;
             let rows = |life| {
@@ -184,12 +200,12 @@ impl Committer {
                 (COLLECTIONS.rows().at(&address.collection).watched(), names)
             };
             let attempt = |mutation, (collection, names)| async move {
-                self.attempt(commit, &mut *progress.lock().await, mutation, collection, names).await
+                self.attempt((commit, turns), &mut *progress.lock().await, mutation, collection, names).await
             };
             let step = self.heads.mutate_with(&address, rows, attempt).await?;
             let mut progress = progress.lock().await;
             match step {
-                Step::Committed(committed) => return Ok(committed),
+                Step::Committed(committed) => return Ok(*committed),
                 Step::SerialIsTaken => {
                     progress.serial = None;
                     self.blobs.release(progress.pack.take()).await;
@@ -221,7 +237,7 @@ impl Committer {
 
     async fn attempt(
         &self,
-        commit: &Commit<'_>,
+        (commit, turns): (&Commit<'_>, &[Turn<'_>]),
         progress: &mut Progress,
         mut mutation: Mutation,
         collection: Seen<CollectionRow>,
@@ -233,16 +249,35 @@ impl Committer {
             return Ok(Plan::Done(Step::SerialIsTaken));
         }
         let policy = collections::policy_for_write(&edit.collection, &collection, origin)?;
-        let Some(mut loaded) = self.load(commit, &mut progress.staging.work, &mutation, names).await? else {
+        let memory = &mut progress.staging.work;
+        let Some(mut loaded) = self.load((edit, &commit.touched), memory, &mutation, names).await? else {
             return Ok(Plan::Again);
         };
+        if !origin.may_overwrite {
+            Box::pin(self.check_own(commit, &mutation, &loaded)).await?;
+        }
         let subject = edit.subject.as_ref().and_then(|name| loaded.files.get(name));
         edit.check_precondition(&mutation.address, mutation.visible().ok(), subject.map(|entry| &entry.file))?;
+        let mut taking = Taking::default();
+        if !commit.sources.is_empty() {
+            let Some(found) = Box::pin(self.take(commit, (progress.attempts, turns), memory)).await? else {
+                return Ok(Plan::Again);
+            };
+            taking = found;
+        }
+        collections::enter(&mut mutation.write, &edit.collection, &collection, origin, mutation.now);
         if mutation.visible().is_err() {
-            begin_life(edit, &progress.staging, &mut mutation, &policy)?;
+            check_can_begin(edit, &progress.staging, &mutation.address)?;
+            mutation.trash_if_expired(&trash_delay_of(collection.value.as_ref()));
+            mutation.begin_life();
+            retention::begin(&mut mutation, &policy);
         }
 
-        let mut changes = plan::plan(edit, &progress.staging, &mut loaded, &mut mutation)?;
+        let incoming = Incoming { staged: &progress.staging.files, originals: &taking.originals };
+        let mut changes = plan::plan(&origin.actor, edit, incoming, &mut loaded, &mut mutation)?;
+        if !origin.may_overwrite {
+            commit.check_only_adds(&loaded, &changes)?;
+        }
         self.check_folders(&mutation, &loaded, &changes).await?;
         if let Some(found) = self.find_damage(progress, &mutation, &changes).await? {
             return Ok(Plan::Done(Step::Heal(found)));
@@ -255,16 +290,17 @@ impl Committer {
         }
         self.store_new_blobs(progress, &mut changes, &mut mutation).await?;
         let changed = record::record(&mut mutation, &loaded, &changes, &origin.actor, &edit.change);
-        check_quota(&mutation, 0)?;
+        mutation.check_quota(0)?;
 
         let committed = Committed::new(mutation.batch(), named_files(commit, loaded, changes, &mutation), changed);
-        if !changed && !commit.receipt.is_wanted() && commit.attached.is_empty() {
-            return Ok(Plan::Done(Step::Committed(committed)));
+        if changed || taking.moves_any() {
+            commit.record_taking(taking, &mut mutation);
+        } else if !commit.receipt.is_wanted() && commit.attached.is_empty() {
+            return Ok(Plan::Done(Step::Committed(committed.into())));
         }
-        collections::enter(&mut mutation.write, &edit.collection, &collection, origin, mutation.now);
         commit.receipt.record(&mut mutation.write, committed.answer());
         commit.attached.iter().for_each(|attached| self.uploads.consume(&mut mutation.write, attached));
-        Ok(mutation.finish(Step::Committed(committed)))
+        Ok(mutation.finish(Step::Committed(committed.into())))
     }
 
     /// Looks at what an earlier attempt's write expected beside the head, and may have been lost on.
@@ -281,71 +317,16 @@ impl Committer {
         }
         Ok(())
     }
-
-    /// Uploaded bytes are only dropped in favour of a stored copy that has just been read back.
-    async fn find_damage(
-        &self,
-        progress: &mut Progress,
-        mutation: &Mutation,
-        changes: &Changes,
-    ) -> Result<Option<Vec<(FileName, Location, packs::Error)>>> {
-        let unchecked = changes.reused.iter().filter(|(location, _)| !progress.checked.contains(location));
-        let damaged = self.damage.check(unchecked.map(|(location, (_, blob))| (*location, *blob)).collect()).await?;
-        let has_older_damage =
-            progress.healings == 0 && mutation.life().damaged_packs > 0 && progress.staging.bytes() > 0;
-        progress.checked.extend(changes.reused.keys());
-        let found = damaged.into_iter().map(|(location, error)| {
-            progress.checked.remove(&location);
-            (changes.reused[&location].0.clone(), location, error)
-        });
-        let found = found.collect_vec();
-        Ok((has_older_damage || !found.is_empty()).then_some(found))
-    }
-
-    async fn heal(
-        &self,
-        address: &Address,
-        actor: &Actor,
-        progress: &mut Progress,
-        found: Vec<(FileName, Location, packs::Error)>,
-    ) -> Result<()> {
-        for (name, location, error) in found.into_iter().unique_by(|(_, location, _)| location.pack).collect_vec() {
-            if progress.healings == MAX_HEALINGS {
-                return Err(error.into());
-            }
-            self.damage.mark(address, &name, location.pack, &error).await?;
-        }
-        progress.healings += 1;
-        let healed = self.damage.heal(address, actor, &mut progress.staging.draft).await?;
-        progress.healed.extend(healed);
-        Ok(())
-    }
 }
 
-/// Starts a new batch, in the place of one that has expired if need be.
-fn begin_life(edit: &Edit, staging: &Staging, mutation: &mut Mutation, policy: &Policy) -> Result<()> {
+fn check_can_begin(edit: &Edit, staging: &Staging, address: &Address) -> Result<()> {
     if staging.files.is_empty() && edit.mode == Mode::Amend {
-        return Err(no_batch(&mutation.address));
+        return Err(no_batch(address));
     } else if staging.files.is_empty() && edit.change.attributes.is_empty() && edit.change.files.is_empty() {
         let advice = "send each as a part with a file name, as curl -F file=@a.jpg does";
         return Err(Refusal::Invalid.because(format!("the upload holds no files; {advice}")));
     }
-    if mutation.head.life.is_some() {
-        mutation.end_life(Action::Expire, &Actor::server());
-    }
-    mutation.begin_life();
-    let expires_at = policy.ttl_seconds.map(|ttl| mutation.now.plus(std::time::Duration::from_secs(ttl.get())));
-    mutation.life_mut().retention.expires_at = expires_at;
     Ok(())
-}
-
-/// Refuses early what the quota's ceiling would refuse in the write, once this many more bytes are added.
-fn check_quota(mutation: &Mutation, more_bytes: u64) -> Result<()> {
-    let growth = mutation.growth().stored_bytes + more_bytes.cast_signed();
-    match mutation.quota {
-        Some(quota) if growth > quota.free_bytes.cast_signed() => Err(over_quota(&mutation.address.collection)),
-        _ => Ok(()),
-    }
 }
 
 fn named_files(commit: &Commit, loaded: Loaded, changes: Changes, mutation: &Mutation) -> Vec<FileEntry> {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Committer, Progress, check_quota, plan::Changes};
+use super::{Committer, Progress, plan::Changes};
 use crate::{
     batches::Mutation,
     blobs::{Destination, Published, trailer_file},
@@ -32,7 +32,7 @@ impl Committer {
         if blobs.is_empty() {
             return Ok(());
         }
-        check_quota(mutation, blobs.iter().map(|blob| blob.size).sum())?;
+        mutation.check_quota(blobs.iter().map(|blob| blob.size).sum())?;
         let pack = match progress.pack.take() {
             Some(pack) => pack,
             None => self.publish(progress, &blobs, changes, mutation).await?,

@@ -2,19 +2,31 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Edit, Mode, load::Loaded};
+use super::{Edit, Mode, load::Loaded, retention};
 use crate::{
     batches::Mutation,
-    blobs::Staging,
+    blobs::Staged,
     error::{Error, Missing, Refusal, Result},
-    model::{BatchId, Blob, Change, Digest, File, FileEntry, FileName, Location, limits},
-    schema::Contents,
+    model::{Actor, BatchId, Blob, Change, Digest, File, FileEntry, FileName, Location, limits},
+    schema::{Cause, Contents},
 };
 
 /// A lineage is the version that began it, then this many bits that number that version's files.
 const LINEAGE_BITS: u32 = 17;
 
-type Files = BTreeMap<FileName, File>;
+pub type Files = BTreeMap<FileName, File>;
+
+/// The files whose bytes an edit brings.
+#[derive(Clone, Copy)]
+pub struct Incoming<'a> {
+    pub staged: &'a BTreeMap<FileName, Staged>,
+    /// Those of them that are taken from other batches, as they are there.
+    pub originals: &'a Files,
+}
+
+impl Incoming<'_> {
+    pub const NONE: Incoming<'static> = Incoming { staged: &BTreeMap::new(), originals: &BTreeMap::new() };
+}
 
 pub struct Changes {
     /// Each name that differs, with its new file. Bytes that are not stored yet have no location.
@@ -28,12 +40,23 @@ pub struct Changes {
 }
 
 /// Also brings the mutation's life and attributes up to date, but for the version.
-pub fn plan(edit: &Edit, staging: &Staging, loaded: &mut Loaded, mutation: &mut Mutation) -> Result<Changes> {
+pub fn plan(
+    actor: &Actor,
+    edit: &Edit,
+    incoming: Incoming,
+    loaded: &mut Loaded,
+    mutation: &mut Mutation,
+) -> Result<Changes> {
+    let Incoming { staged, originals } = incoming;
     let Edit { change, mode, .. } = edit;
     let batch = mutation.address.batch.clone();
     let mut files: Files = loaded.files.iter().map(|(name, entry)| (name.clone(), entry.file.clone())).collect();
     if let Some(restored) = loaded.restored.take() {
         mutation.attributes = restored.attributes;
+        if mutation.life().surplus.is_some() {
+            // The new version may need what only the surplus did, so that is counted again.
+            mutation.schedule_erasure(Cause::Prune, mutation.now);
+        }
         for (name, file) in restored.files {
             match file {
                 Some(file) => files.insert(name, file),
@@ -42,33 +65,36 @@ pub fn plan(edit: &Edit, staging: &Staging, loaded: &mut Loaded, mutation: &mut 
         }
     }
     let known = files.values().chain(loaded.files.values().map(|entry| &entry.file));
-    let stored = known.filter(|_| !staging.files.is_empty()).map(|file| (file.blob.blake3, file.location)).collect();
+    let stored = known.filter(|_| !staged.is_empty()).map(|file| (file.blob.blake3, file.location)).collect();
 
     require(&batch, &files, &change.remove)?;
     change.remove.iter().for_each(|name| drop(files.remove(name)));
     require(&batch, &files, change.rename.keys())?;
     let aliases = rename(&mut files, change)?;
-    upload(&mut files, staging, &stored, mutation);
+    upload(&mut files, staged, &stored, mutation);
+    inherit(&mut files, originals);
     require(&batch, &files, change.files.keys())?;
-    let to_check = describe(&mut files, change, staging)?;
+    let to_check = describe(&mut files, change, staged)?;
     if *mode == Mode::Replace {
-        let named = edit.named(staging);
+        let named = edit.named(staged);
         files.retain(|name, _| named.contains(name));
     }
 
     let files = differences(&loaded.files, files);
-    let uploaded = staging.files.keys().filter_map(|name| {
+    let uploaded = staged.keys().filter_map(|name| {
         let file = files.get(name).map_or_else(|| loaded.files.get(name).map(|entry| &entry.file), Option::as_ref)?;
         Some((file.location?, (name.clone(), file.blob)))
     });
     let reused = uploaded.collect();
-    update_contents(&mut mutation.life_mut().contents, &loaded.files, &files)?;
-    update_batch(mutation, change)?;
+    update_contents(&mut mutation.life_mut().contents, loaded, &files)?;
+    mutation.attributes.merge(&change.attributes);
+    check_attribute_bytes(format_args!("a batch"), mutation.attributes.bytes(), limits::BATCH_ATTRIBUTE_BYTES)?;
+    retention::update(mutation, change, actor)?;
     Ok(Changes { files, to_check, reused, aliases })
 }
 
 fn require<'a>(batch: &BatchId, files: &Files, names: impl IntoIterator<Item = &'a FileName>) -> Result<()> {
-    let absent = names.into_iter().filter(|name| !files.contains_key(name));
+    let absent = names.into_iter().filter(|name| !files.contains_key(*name));
     let missing: Vec<_> = absent.map(|name| Missing::file(batch, name)).collect();
     if missing.is_empty() { Ok(()) } else { Err(Error::Missing(missing)) }
 }
@@ -86,8 +112,13 @@ fn rename(files: &mut Files, change: &Change) -> Result<Vec<(u64, FileName)>> {
     Ok(aliases)
 }
 
-fn upload(files: &mut Files, staging: &Staging, stored: &HashMap<Digest, Option<Location>>, mutation: &Mutation) {
-    for ((name, staged), ordinal) in staging.files.iter().zip(0..) {
+fn upload(
+    files: &mut Files,
+    staged: &BTreeMap<FileName, Staged>,
+    stored: &HashMap<Digest, Option<Location>>,
+    mutation: &Mutation,
+) {
+    for ((name, staged), ordinal) in staged.iter().zip(0..) {
         let earlier = files.get(name);
         if earlier.is_none_or(|earlier| earlier.blob != staged.blob) {
             let file = File {
@@ -104,15 +135,23 @@ fn upload(files: &mut Files, staging: &Staging, stored: &HashMap<Digest, Option<
     }
 }
 
+fn inherit(files: &mut Files, originals: &Files) {
+    for (name, original) in originals {
+        let Some(file) = files.get_mut(name) else { continue };
+        file.attributes.merge(&original.attributes);
+        file.modified_at = original.modified_at;
+    }
+}
+
 /// Returns the stored files whose checksums are to be checked.
-fn describe(files: &mut Files, change: &Change, staging: &Staging) -> Result<Vec<(FileName, File)>> {
+fn describe(files: &mut Files, change: &Change, staged: &BTreeMap<FileName, Staged>) -> Result<Vec<(FileName, File)>> {
     let mut to_check = Vec::new();
     for (name, description) in &change.files {
         let Some(file) = files.get_mut(name) else { continue };
         file.attributes.merge(&description.attributes);
         file.modified_at = description.modified_at.unwrap_or(file.modified_at);
         check_attribute_bytes(format_args!("the file {name}"), file.attributes.bytes(), limits::FILE_ATTRIBUTE_BYTES)?;
-        if description.blake3.or(description.sha256).is_some() && !staging.has(name) {
+        if description.blake3.or(description.sha256).is_some() && !staged.contains_key(name) {
             to_check.push((name.clone(), file.clone()));
         }
     }
@@ -121,19 +160,19 @@ fn describe(files: &mut Files, change: &Change, staging: &Staging) -> Result<Vec
 
 fn differences(before: &BTreeMap<FileName, FileEntry>, after: Files) -> BTreeMap<FileName, Option<File>> {
     let removed: Vec<_> =
-        before.keys().filter(|name| !after.contains_key(name)).map(|name| (name.clone(), None)).collect();
+        before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name.clone(), None)).collect();
     let is_written =
         |(name, file): &(FileName, File)| before.get(name).is_none_or(|old| !file.is_unchanged_from(&old.file));
     after.into_iter().filter(is_written).map(|(name, file)| (name, Some(file))).chain(removed).collect()
 }
 
-fn update_contents(
-    contents: &mut Contents,
-    before: &BTreeMap<FileName, FileEntry>,
-    changes: &BTreeMap<FileName, Option<File>>,
-) -> Result<()> {
+fn update_contents(contents: &mut Contents, before: &Loaded, changes: &BTreeMap<FileName, Option<File>>) -> Result<()> {
     for (name, new) in changes {
-        before.get(name).inspect(|old| contents.remove(name, &old.file));
+        before.files.get(name).inspect(|old| contents.remove(name, &old.file));
+        before
+            .redacted_bytes
+            .get(name)
+            .inspect(|bytes| contents.attribute_bytes = contents.attribute_bytes.saturating_sub(**bytes));
         new.as_ref().inspect(|new| contents.add(name, new));
     }
     if contents.file_count > limits::FILES as u64 {
@@ -144,25 +183,6 @@ fn update_contents(
         contents.attribute_bytes as usize,
         limits::ALL_FILE_ATTRIBUTE_BYTES,
     )
-}
-
-fn update_batch(mutation: &mut Mutation, change: &Change) -> Result<()> {
-    mutation.attributes.merge(&change.attributes);
-    check_attribute_bytes(format_args!("a batch"), mutation.attributes.bytes(), limits::BATCH_ATTRIBUTE_BYTES)?;
-    if let Some(created_at) = change.created_at.filter(|created_at| *created_at > mutation.now) {
-        return Err(Refusal::Invalid.because(format!("created_at {created_at} is in the future")));
-    }
-    let life = mutation.life_mut();
-    life.created_at = change.created_at.unwrap_or(life.created_at);
-    let retention = &mut life.retention;
-    let retain_until = change.retain_until.unwrap_or(retention.retain_until);
-    if let Some(until) = retention.retain_until.filter(|until| retain_until < Some(*until)) {
-        return Err(Refusal::Retained.because(format!("retain_until is {until}, and can only grow")));
-    }
-    retention.retain_until = retain_until;
-    retention.expires_at = change.expires_at.unwrap_or(retention.expires_at);
-    retention.hold = change.hold.unwrap_or(retention.hold);
-    Ok(())
 }
 
 fn check_attribute_bytes(owner: std::fmt::Arguments, bytes: usize, max_bytes: usize) -> Result<()> {

@@ -2,31 +2,41 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{load::Loaded, plan::Changes};
+use super::{load::Loaded, plan::Changes, retention::Terms};
 use crate::{
     batches::Mutation,
-    model::{Action, Actor, Change, FileName, Retention, Summary, limits},
+    model::{Action, Actor, Change, FileName, Redating, Summary, limits},
     schema::{ALIASES, FILES, FileRow, HISTORY, NAMES, REPLACED},
 };
 
 /// Adds the rows of a new version to the mutation, and tells whether one was needed.
 pub fn record(mutation: &mut Mutation, loaded: &Loaded, changes: &Changes, actor: &Actor, change: &Change) -> bool {
-    let before = mutation.visible().ok().map(|life| (life.created_at, life.retention()));
-    let retention_before = before.map(|(_, retention)| retention).unwrap_or_default();
+    let before = mutation.visible().map(Terms::of).unwrap_or_default();
     let life = mutation.life();
+    let after = Terms::of(life);
     let attributes = mutation.changed_attributes();
-    if before == Some((life.created_at, life.retention())) && attributes.is_empty() && changes.files.is_empty() {
+    if before == after && attributes.is_empty() && changes.files.is_empty() {
         return false;
     }
-    let retention = Some(life.retention()).filter(|retention| *retention != retention_before);
+    let redating = Redating { before: before.created_at, after: life.created_at };
+    let retention = (!after.retains_as(before)).then(|| life.retention());
     let summary = Summary { attributes, restored: change.restore, retention, ..summarise(loaded, changes) };
+    let counts = summary.counts;
+    let present: Vec<&str> = mutation.attributes.entries().map(|(name, _)| name).collect();
+    let (set, removed) =
+        summary.attributes.iter().cloned().partition(|name| present.binary_search(&name.as_str()).is_ok());
     write_files(mutation, loaded, changes);
     if has_lost_content(loaded, changes) {
         mutation.life_mut().generation += 1;
     }
     mutation.add_version(actor, summary);
-    mutation.record(mutation.event(Action::Write, actor).naming(changes.files.keys()));
-    record_retention(mutation, retention_before, actor);
+    mutation.record(mutation.event(Action::Write, actor).naming(changes.files.keys()).with(|facts| {
+        facts.counts = Some(counts);
+        facts.attributes_set = set;
+        facts.attributes_removed = removed;
+        facts.created_at = (before.created_at != after.created_at).then_some(redating);
+    }));
+    before.record_changes(mutation, actor);
     true
 }
 
@@ -102,18 +112,4 @@ fn has_lost_content(loaded: &Loaded, changes: &Changes) -> bool {
         changes.files.values().flatten().for_each(|file| _ = lost.remove(&(file.lineage, file.blob.blake3)));
     }
     !lost.is_empty()
-}
-
-fn record_retention(mutation: &mut Mutation, before: Retention, actor: &Actor) {
-    let after = mutation.life().retention();
-    if after.hold != before.hold {
-        mutation.record(mutation.event(if after.hold { Action::Hold } else { Action::Release }, actor));
-    }
-    let times = [
-        (Action::Retain, before.retain_until, after.retain_until),
-        (Action::SetExpiry, before.expires_at, after.expires_at),
-    ];
-    for (action, _, time) in times.into_iter().filter(|(_, before, after)| before != after) {
-        mutation.record(mutation.event(action, actor).saying(time.map_or("never".into(), |time| time.to_string())));
-    }
 }

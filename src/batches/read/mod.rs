@@ -31,7 +31,7 @@ use crate::{
     error::{Error, Missing, Result},
     log::Log,
     memory::{Memory, Reservation, Reserved},
-    model::{Action, Actor, Batch, Clock, CollectionName, Event, FileEntry, FileName, Policy},
+    model::{Actor, Batch, Clock, CollectionName, Event, FileEntry, FileName, Policy, ReadKind},
     schema::{AttributesRow, FILES, FileRow, HEADS, HeadRow, LifeNumber},
 };
 
@@ -101,12 +101,18 @@ impl Reader {
         actor: &Actor,
         collection: &CollectionName,
         query: &Query,
-        wanted: Wanted,
+        kind: ReadKind,
     ) -> Result<Reserved<Reading>> {
-        let Reserved { mut value, reservation } =
-            self.read_many(actor, collection, std::slice::from_ref(query), wanted).await?;
-        let reading = value.remove(0)?;
-        if reading.missing.is_empty() { Ok(reservation.holding(reading)) } else { Err(Error::Missing(reading.missing)) }
+        only(self.read_many(actor, collection, std::slice::from_ref(query), kind).await?)
+    }
+
+    /// Does the same as [`Self::read`], for a caller that records an event of its own.
+    pub async fn look_up(&self, collection: &CollectionName, query: &Query) -> Result<Reserved<Reading>> {
+        only(
+            self.resolve(collection, std::slice::from_ref(query), Wanted::Content)
+                .await?
+                .map(|resolved| resolved.readings),
+        )
     }
 
     /// Does the same as [`Self::resolve`], and audits the reads.
@@ -115,17 +121,18 @@ impl Reader {
         actor: &Actor,
         collection: &CollectionName,
         queries: &[Query],
-        wanted: Wanted,
+        kind: ReadKind,
     ) -> Result<Reserved<Vec<Result<Reading>>>> {
+        let wanted = if kind == ReadKind::Metadata { Wanted::Metadata } else { Wanted::Content };
         let resolved = self.resolve(collection, queries, wanted).await?;
-        if resolved.policy.audit_reads {
+        if resolved.policy.audit_reads || actor.link().is_some() {
             let events = queries.iter().zip(&resolved.readings).filter_map(|(query, reading)| {
                 let Reading { batch, files, .. } = reading.as_ref().ok()?;
                 let named = files.entries.iter().filter(|_| matches!(query.files, Selection::Named(_)));
-                let event = Event::new(Action::Read, actor, self.clock.now()).about(&batch.batch, Some(batch.version));
+                let event = Event::read(kind, actor, self.clock.now()).about(&batch.batch, Some(batch.version));
                 Some(event.naming(named.map(|entry| &entry.name)))
             });
-            self.log.append(collection, events.collect_vec()).await?;
+            Box::pin(self.log.append(collection, events.collect_vec())).await?;
         }
         Ok(resolved.map(|resolved| resolved.readings))
     }
@@ -201,8 +208,9 @@ impl Reader {
         let (files, more_after) = match files {
             Source::Cached(files) => (files, None),
             Source::Rows(Listing { names, more_after }) => {
-                let entry =
-                    |((name, version), row): (_, Option<FileRow>)| Some(FileEntry { name, version, file: row?.into() });
+                let entry = |((name, version), row): (_, Option<FileRow>)| {
+                    Some(FileEntry { name, version, file: life.file(version, row?) })
+                };
                 let entries: Option<Vec<_>> = names.into_iter().zip(rows).map(entry).collect();
                 let files = Arc::new(Files::new(entries.ok_or_else(|| lost_row(address))?));
                 if let Some(key) = target.cache_key(query) {
@@ -226,6 +234,11 @@ impl Reader {
             may_have_shrunk: life.last_purge > *version,
         }))
     }
+}
+
+fn only(Reserved { mut value, reservation }: Reserved<Vec<Result<Reading>>>) -> Result<Reserved<Reading>> {
+    let reading = value.remove(0)?;
+    if reading.missing.is_empty() { Ok(reservation.holding(reading)) } else { Err(Error::Missing(reading.missing)) }
 }
 
 async fn grow_for(reservation: &mut Reservation, targets: &[Result<Target>], wanted: Wanted) -> Result<()> {

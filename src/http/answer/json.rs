@@ -1,4 +1,4 @@
-//! Long JSON answers. A text waits for its client in memory if the budget has buffers to spare, and else in the spool.
+//! Long answers in JSON or CSV. A text waits for its client in memory if the budget has buffers to spare, and else in the spool.
 
 use std::{fs::File, io::Write, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
@@ -114,12 +114,21 @@ struct Paced;
 
 /// Answers with `first`, and then with whatever `rest` has.
 pub async fn json(vault: &Arc<Vault>, first: Reserved<Vec<u8>>, rest: impl Rest) -> Result<Response> {
+    texts(vault, "application/json", first, rest).await
+}
+
+pub async fn texts(
+    vault: &Arc<Vault>,
+    content_type: &'static str,
+    first: Reserved<Vec<u8>>,
+    rest: impl Rest,
+) -> Result<Response> {
     let memory = vault.memory();
     let length = (!rest.has_more()).then_some(first.len() as u64);
     let texts = Texts { vault: vault.clone(), text: Text::keep(vault, first).await, rest };
     let window = Window::open(memory, length, SPOOLED_PIECE_BYTES as u64);
     let body = super::body(memory, window, length, texts, memory.for_work().holding(())).await?;
-    let mut response = ([(header::CONTENT_TYPE, "application/json")], axum::Extension(Paced), body).into_response();
+    let mut response = ([(header::CONTENT_TYPE, content_type)], axum::Extension(Paced), body).into_response();
     response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
     Ok(response)
 }

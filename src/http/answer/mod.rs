@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use self::json::{Rest, json, pace_if_long};
+pub use self::json::{Rest, json, pace_if_long, texts};
 use crate::{
     error::Result,
     memory::{Memory, Parked, Reservation, Reserved},

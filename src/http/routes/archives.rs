@@ -11,7 +11,7 @@ use utoipa::IntoParams;
 
 use super::Binary;
 use crate::{
-    batches::{At, Layout, Query, Reading, Selection, Wanted},
+    batches::{At, Layout, Query, Reading, Selection},
     bundle::Format,
     error::Refusal,
     http::{
@@ -22,7 +22,7 @@ use crate::{
         params::{self, BatchPath, Params, Segments},
         urls,
     },
-    model::{Digest, FileName, Tags, Time, Version},
+    model::{Digest, FileName, ReadKind, Tags, Time, Version},
 };
 
 /// Longer headers break clients, so an archive of very many names is pinned by its ETag alone.
@@ -75,7 +75,7 @@ pub async fn get_archive(
     let names = params.name.iter().map(|name| format!("&name={}", urls::escape(name.as_str()))).join("");
     let query =
         Query { batch: batch.clone(), at: params::at(params.version, params.at)?, files: Selection::of(params.name) };
-    let reading = reader.read(&query, Wanted::Content).await?;
+    let reading = reader.read(&query, ReadKind::Archive).await?;
     let version = reading.batch.version;
     if params.etag.is_none() {
         check_resume(&reading, query.at, &headers)?;

@@ -1,6 +1,7 @@
 //! Reading, changing and deleting a batch.
 
 use axum::{
+    Json,
     extract::State,
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
@@ -10,17 +11,17 @@ use utoipa::IntoParams;
 
 use super::WriteHeaders;
 use crate::{
-    batches::{Edit, Mode, Query, Reading, Selection, Wanted},
+    batches::{Edit, Mode, Query, Reading, Redacted, Redaction, Selection},
     http::{
         Problem, Result, Shared, answer,
         body::Body,
         caller::Authenticated,
         conditional::{etag, is_unmodified, precondition},
-        params::{self, BatchPath, Nothing, Params, Segments},
+        params::{self, BatchPath, Nothing, Params, PurgeParams, Segments},
         views::{BatchView, WriteKind, rendered, written},
     },
     memory::Reserved,
-    model::{Change, FileName, Time, Version, limits},
+    model::{Change, FileName, ReadKind, Time, Version, limits},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -67,7 +68,7 @@ pub async fn get_batch(
         true if params.name.is_empty() => Query::page(path.batch, at, &params::paging(params.limit, params.cursor)?)?,
         true => return Err(Problem::invalid("name cannot be combined with limit or cursor")),
     };
-    let reading = reader.read(&query, Wanted::Metadata).await?;
+    let reading = reader.read(&query, ReadKind::Metadata).await?;
     let tag = [etag(reading.batch.version)];
     // A purge or a hold changes how an old version reads, but not its number.
     if is_unmodified(&headers, &reading.batch.version.to_string())? && reading.is_current {
@@ -85,7 +86,7 @@ pub async fn get_batch(
 
 /// Apply a change document as one new version
 ///
-/// With `upload` keys it also creates the batch if need be.
+/// With `upload` or `from` keys it also creates the batch if need be.
 #[utoipa::path(
     patch, path = "/v1/collections/{collection}/batches/{batch}", tag = "batches", params(BatchPath, WriteHeaders), request_body = Change,
     responses((status = 200, description = "The batch as it now is", body = BatchView)),
@@ -101,23 +102,43 @@ pub async fn change_batch(
     let mut edit = Edit::new(path.address(), Mode::Amend, precondition(&body.headers));
     let mut memory = app.vault.memory().for_work();
     edit.change = body.document("the change document", limits::DOCUMENT_BYTES, &mut memory).await?;
-    let mut staging = editor.staging(edit.change.files.values().all(|file| file.upload.is_none()).then_some(0));
+    let mut staging = editor.staging(edit.change.files.values().all(|file| !file.has_content()).then_some(0));
     staging.work = memory;
     Ok(written(editor.commit(&edit, staging).await?, Vec::new(), WriteKind::Change).await)
 }
 
-/// Erase a batch and all its versions
+/// Move a batch to the trash, or erase it
 #[utoipa::path(
-    delete, path = "/v1/collections/{collection}/batches/{batch}", tag = "batches", params(BatchPath, WriteHeaders),
-    responses((status = 204, description = "Gone from every read now, and from the disk within 24 hours")),
+    delete, path = "/v1/collections/{collection}/batches/{batch}", tag = "batches", params(BatchPath, PurgeParams, WriteHeaders),
+    responses((status = 204, description = "Gone from every read now. What is erased leaves the disk within 24 hours")),
 )]
 pub async fn delete_batch(
     State(app): Shared,
     Authenticated(caller): Authenticated,
     Segments(path): Segments<BatchPath>,
-    _: Params<Nothing>,
+    Params(params): Params<PurgeParams>,
     headers: HeaderMap,
 ) -> Result<StatusCode> {
-    app.vault.as_deleter(&caller, &path.collection)?.delete(path.batch, &precondition(&headers)).await?;
+    let deleter = app.vault.as_deleter(&caller, &path.collection)?;
+    deleter.delete(path.batch, params.deletion(), &precondition(&headers)).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Redact attributes, or the names of erased files
+///
+/// It applies to all that the id has, whether live, in the trash or erased, and cannot be undone.
+#[utoipa::path(
+    post, path = "/v1/collections/{collection}/batches/{batch}/redact", tag = "records", params(BatchPath), request_body = Redaction,
+    responses((status = 200, description = "Hidden from every read now, and off the disk within 24 hours", body = Redacted)),
+)]
+pub async fn redact(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Segments(path): Segments<BatchPath>,
+    _: Params<Nothing>,
+    body: Body,
+) -> Result<Json<Redacted>> {
+    let deleter = app.vault.as_deleter(&caller, &path.collection)?;
+    let precondition = precondition(&body.headers);
+    Ok(Json(deleter.redact(path.batch, &body.json("the redaction").await?, &precondition).await?))
 }

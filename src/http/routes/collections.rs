@@ -9,7 +9,7 @@ use crate::{
         Result, Shared,
         body::Body,
         caller::Authenticated,
-        params::{CollectionPath, Nothing, PageParams, Params, Segments},
+        params::{CollectionPath, Nothing, PageParams, Params, PurgeParams, Segments},
     },
     model::PolicyChange,
 };
@@ -78,16 +78,18 @@ pub async fn change_collection(
 }
 
 /// Delete an empty collection
+///
+/// Its trash must be empty too, unless `purge` is set.
 #[utoipa::path(
-    delete, path = "/v1/collections/{collection}", tag = "collections", params(CollectionPath),
-    responses((status = 204, description = "Deleted. Its audit trail stays")),
+    delete, path = "/v1/collections/{collection}", tag = "collections", params(CollectionPath, PurgeParams),
+    responses((status = 204, description = "Deleted. Its log stays")),
 )]
 pub async fn delete_collection(
     State(app): Shared,
     Authenticated(caller): Authenticated,
     Segments(path): Segments<CollectionPath>,
-    _: Params<Nothing>,
+    Params(params): Params<PurgeParams>,
 ) -> Result<StatusCode> {
-    app.vault.as_admin(&caller, &path.collection)?.delete_collection().await?;
+    app.vault.as_admin(&caller, &path.collection)?.delete_collection(params.deletion()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -16,7 +16,7 @@ use crate::{
         Result, Shared,
         body::Body,
         caller::Authenticated,
-        params::{self, Nothing, Params, Segments},
+        params::{self, CursorParams, Nothing, Params, Segments},
     },
     index::Durability,
     model::{CollectionName, ColumnName, CounterRow, json, limits},
@@ -88,13 +88,6 @@ pub async fn add_to_counters(
         true => (StatusCode::NO_CONTENT, [("preference-applied", "return=minimal")]).into_response(),
         false => Json(Counters { values, next_cursor: None }).into_response(),
     })
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct CursorParams {
-    cursor: Option<String>,
 }
 
 /// Read a row of counters

@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 
 use super::{Binary, WriteHeaders};
 use crate::{
-    batches::{Edit, Layout, Mode, Query, Selection, Wanted},
+    batches::{Edit, Layout, Mode, Query, Selection},
     http::{
         Problem, Result, Shared,
         body::Body,
@@ -19,10 +19,10 @@ use crate::{
         download::Attachment,
         params::{self, FilePath, Params, Segments, add_attributes},
         urls,
-        views::{BatchView, WriteKind, written},
+        views::{BatchView, WriteKind, changed, written},
     },
     intake::Received,
-    model::{Time, Version},
+    model::{ReadKind, Time, Version},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -61,7 +61,7 @@ pub async fn get_file(
     let url = urls::file(&collection, &batch, &name);
     let query =
         Query { batch, at: params::at(params.version, params.at)?, files: Selection::Named(vec![name.clone()]) };
-    let reading = reader.read(&query, Wanted::Content).await?;
+    let reading = reader.read(&query, ReadKind::File).await?;
     let files = reading.files.clone();
     let pinned_url = Some(format!("{url}?version={}", reading.batch.version));
     let download = reader.download(vec![query], reading.map(|reading| vec![reading]), Layout::File).await?;
@@ -93,7 +93,7 @@ pub async fn put_file(
     body: Body,
 ) -> Result<Response> {
     let (address, name) = path.split();
-    let writer = app.vault.as_writer(&caller, &address.collection)?;
+    let writer = app.vault.as_appender(&caller, &address.collection)?;
     if body.header("content-type").is_some_and(|kind| kind.starts_with("multipart/form-data")) {
         return Err(Problem::unsupported("send the file's bytes as the body (curl -T), or POST the form to the batch"));
     } else if body.headers.contains_key("content-range") {
@@ -134,15 +134,13 @@ pub async fn delete_file(
 ) -> Result<Response> {
     let (address, name) = path.split();
     let precondition = precondition(&headers);
-    let committed = if params.purge == Some(true) {
-        let purged =
-            app.vault.as_deleter(&caller, &address.collection)?.purge(address.batch, &name, &precondition).await?;
-        app.vault.memory().for_work().holding(purged)
-    } else {
-        let writer = app.vault.as_writer(&caller, &address.collection)?;
-        let mut edit = Edit { subject: Some(name.clone()), ..Edit::new(address, Mode::Amend, precondition) };
-        edit.change.remove.push(name);
-        writer.commit(&edit, writer.staging(Some(0))).await?
-    };
-    Ok(written(committed, Vec::new(), WriteKind::Change).await)
+    if params.purge == Some(true) {
+        let deleter = app.vault.as_deleter(&caller, &address.collection)?;
+        return Ok(changed(&app.vault, deleter.purge(address.batch, &name, &precondition).await?).await);
+    }
+    let writer = app.vault.as_writer(&caller, &address.collection)?;
+    let mut edit = Edit { subject: Some(name.clone()), ..Edit::new(address, Mode::Amend, precondition) };
+    edit.change.remove.push(name);
+    let editor = writer.editor();
+    Ok(written(editor.commit(&edit, editor.staging(Some(0))).await?, Vec::new(), WriteKind::Change).await)
 }

@@ -138,7 +138,7 @@ pub async fn file_history(
         },
         removed: entry.is_none(),
         at: written.as_ref().map(|(at, _)| *at),
-        actor: written.as_ref().map(|(_, actor)| actor.name.as_str()),
+        actor: written.as_ref().map(|(_, actor)| &*actor.name),
         on_behalf_of: written.as_ref().and_then(|(_, actor)| actor.on_behalf_of.as_deref()),
     });
     Ok(Json(Page { items: items.collect(), next_cursor: next_cursor.clone() }).into_response())

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    access::MAX_LINK_LIFETIME,
-    batches::{At, Query, Selection, Wanted},
+    access::{self, MAX_LINK_LIFETIME},
+    batches::{At, Query, Selection},
     http::{
         App, Problem, Result, Shared,
         body::Body,
@@ -39,6 +39,9 @@ struct LinkRequest {
 #[derive(Serialize, ToSchema)]
 pub struct Link {
     url: String,
+    /// The audit trail has this as the `link` of its making and its uses.
+    #[schema(example = "9f2c4e1ab07d3358")]
+    id: String,
     version: u64,
     expires_at: Time,
 }
@@ -72,13 +75,11 @@ pub async fn create_link(
     };
     let query =
         Query { batch, at: version.map_or(At::Current, At::Version), files: Selection::Named(Vec::from_iter(name)) };
-    let version = reader.read(&query, Wanted::Content).await?.batch.version;
-    let query = format!("version={version}");
     let until = app.vault.now().plus(Duration::from_secs(expires_in));
-    let expires_at = until.min(caller.token.grant.expires_at.unwrap_or(until));
-    let proof = caller.token.sign(&urls::link_target(&path, &query), expires_at, caller.actor.on_behalf_of.clone());
-    let url = format!("{base}{path}?{query}{}{proof}", urls::LINK_PARAMETER);
-    Ok((StatusCode::CREATED, Json(Link { url, version, expires_at })))
+    let sign = |version| caller.sign(&urls::link_target(&path, &format!("version={version}")), until);
+    let (version, access::Link { proof, id, expires_at }) = reader.share(&query, sign).await?;
+    let url = format!("{base}{path}?version={version}{}{proof}", urls::LINK_PARAMETER);
+    Ok((StatusCode::CREATED, Json(Link { url, id: id.to_string(), version, expires_at })))
 }
 
 /// The headers are the caller's own, and only the caller gets the answer.

@@ -4,8 +4,10 @@ mod archives;
 mod batches;
 mod collections;
 mod counters;
+mod events;
 mod files;
 mod history;
+mod holds;
 mod links;
 mod multiget;
 mod operations;
@@ -14,6 +16,7 @@ mod session;
 mod snapshots;
 mod thumbnails;
 mod tokens;
+mod trash;
 mod tus;
 mod uploads;
 
@@ -43,7 +46,19 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(thumbnails::get_thumbnail))
         .routes(routes!(search::find_files))
         .routes(routes!(search::aggregate))
-        .routes(routes!(search::list_events))
+        .routes(routes!(batches::redact))
+        .routes(routes!(trash::list_trash))
+        .routes(routes!(trash::restore_from_trash))
+        .routes(routes!(trash::erase_from_trash))
+        .routes(routes!(holds::set_hold, holds::release_hold))
+        .routes(routes!(holds::hold_many, holds::release_many))
+        .routes(routes!(holds::list_holds))
+        .routes(routes!(events::list_events))
+        .routes(routes!(events::export_events))
+        .routes(routes!(events::get_checkpoint))
+        .routes(routes!(events::list_store_events))
+        .routes(routes!(events::export_store_events))
+        .routes(routes!(events::get_store_checkpoint))
         .routes(routes!(counters::add_to_counters, counters::get_counters, counters::clear_counters))
         .routes(routes!(collections::list_collections))
         .routes(routes!(
@@ -55,6 +70,7 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .merge(tus::routes())
         .routes(routes!(tokens::create_token, tokens::list_tokens))
         .routes(routes!(tokens::revoke_token))
+        .routes(routes!(tokens::rotate_token))
         .routes(routes!(links::create_link))
         .routes(routes!(session::sign_in, session::get_session, session::sign_out))
         .routes(routes!(snapshots::take_snapshot, snapshots::list_snapshots))

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::Binary;
 use crate::{
-    batches::{At, Layout, Query, Reading, Selection, Wanted},
+    batches::{At, Layout, Query, Reading, Selection},
     bundle::Format,
     error::{self, Error, Missing},
     http::{
@@ -25,7 +25,7 @@ use crate::{
         views::{BatchView, rendered},
     },
     memory::Reserved,
-    model::{BatchId, CollectionName, ColumnName, Columns, FileName, Version, json, limits},
+    model::{BatchId, CollectionName, ColumnName, Columns, FileName, ReadKind, Version, json, limits},
     vault::AsReader,
 };
 
@@ -119,7 +119,7 @@ async fn as_archive(
 ) -> Result<Response> {
     let mut missing = Vec::new();
     let readings =
-        reader.read_many(&queries, Wanted::Content).await?.map(|outcomes| found(&queries, outcomes, &mut missing));
+        reader.read_many(&queries, ReadKind::Archive).await?.map(|outcomes| found(&queries, outcomes, &mut missing));
     if !missing.is_empty() {
         return Err(Error::Missing(missing).into());
     }
@@ -164,7 +164,7 @@ impl Rest for Parts {
         let start = self.answered.end;
         let end = if start == 0 { usize::MAX } else { start + 2 * self.answered.len() }.min(self.queries.len());
         let Reserved { value: outcomes, reservation } =
-            self.reader.read_many(&self.queries[start..end], Wanted::Metadata).await?;
+            self.reader.read_many(&self.queries[start..end], ReadKind::Metadata).await?;
         self.answered = start..start + outcomes.len();
         let readings = found(&self.queries[start..], outcomes, &mut self.missing);
         let missing = (!self.has_more()).then(|| std::mem::take(&mut self.missing));

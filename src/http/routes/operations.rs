@@ -83,7 +83,7 @@ pub async fn readiness(State(app): Shared, _: Params<Nothing>) -> Result<Json<He
     responses((status = 200, description = "In the OpenMetrics text format", body = String, content_type = "application/openmetrics-text", example = "batchvault_damaged_batches 0")),
 )]
 pub async fn metrics(State(app): Shared, Authenticated(caller): Authenticated, _: Params<Nothing>) -> Result<Response> {
-    let operator = app.vault.as_operator(&caller)?;
+    let monitor = app.vault.as_monitor(&caller)?;
     let kind = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Ok((kind, app.metrics.render(&operator).await).into_response())
+    Ok((kind, app.metrics.render(&monitor).await).into_response())
 }

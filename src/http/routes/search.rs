@@ -1,4 +1,4 @@
-//! Scans of batches and files, aggregates, and the audit trail.
+//! Scans of batches and files, and aggregates.
 
 use axum::{
     Json,
@@ -17,8 +17,7 @@ use crate::{
         params::{self, CollectionPath, Params, Segments},
         views::{FileView, select},
     },
-    log::EventFilter,
-    model::{Action, Batch, BatchId, Condition, Event, Time, limits, quoted},
+    model::{Batch, BatchId, Condition, HoldName, Time, limits, quoted},
     search::{BatchFilter, FileFilter, FoundFile, Group, GroupBy, Order},
 };
 
@@ -39,6 +38,9 @@ macro_rules! search_params {
             #[param(value_type = Option<String>)]
             until: Option<Time>,
             hold: Option<bool>,
+            /// Only batches under the hold of this name.
+            #[param(value_type = Option<String>)]
+            held_by: Option<HoldName>,
             /// `key`, or `key` with one of `= != < <= > >= ^=` and a value. All must hold.
             #[serde(default, rename = "where")]
             #[param(value_type = Vec<String>)]
@@ -58,7 +60,9 @@ macro_rules! search_params {
                 let Self { since, until, hold, order, .. } = *self;
                 let prefix = self.prefix.as_deref().unwrap_or_default();
                 let conditions = self.conditions.clone();
-                let filter = BatchFilter { since, until, hold, order: order.unwrap_or_default(), ..BatchFilter::new(prefix, conditions)? };
+                let held_by = self.held_by.clone();
+                let order = order.unwrap_or_default();
+                let filter = BatchFilter { since, until, hold, held_by, order, ..BatchFilter::new(prefix, conditions)? };
                 Ok((filter, params::paging(self.limit, self.cursor.clone())?))
             }
         }
@@ -188,44 +192,4 @@ fn time_zone(text: &str) -> Result<TimeZone> {
     zone.map_err(|_| {
         Problem::invalid(format!("{} is not a time zone; write UTC, Asia/Shanghai or +08:00", quoted(text)))
     })
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct EventSearch {
-    #[param(value_type = Option<String>)]
-    batch: Option<BatchId>,
-    /// A token's name, or whom it acted for.
-    actor: Option<String>,
-    #[param(inline)]
-    action: Option<Action>,
-    #[param(value_type = Option<String>)]
-    since: Option<Time>,
-    /// Exclusive.
-    #[param(value_type = Option<String>)]
-    until: Option<Time>,
-    #[param(minimum = 1, maximum = 1000)]
-    limit: Option<usize>,
-    cursor: Option<String>,
-}
-
-/// Read the audit trail, newest first
-///
-/// It outlives erasure. It holds ids and file names, and never an attribute's value.
-#[utoipa::path(
-    get, path = "/v1/collections/{collection}/events", tag = "search", params(CollectionPath, EventSearch),
-    responses((status = 200, description = "Who did what, and when", body = Page<Event>)),
-)]
-pub async fn list_events(
-    State(app): Shared,
-    Authenticated(caller): Authenticated,
-    Segments(CollectionPath { collection }): Segments<CollectionPath>,
-    Params(search): Params<EventSearch>,
-) -> Result<Response> {
-    let auditor = app.vault.as_auditor(&caller, &collection)?;
-    let EventSearch { batch, actor, action, since, until, limit, cursor } = search;
-    let filter = EventFilter { batch, actor, action, since, until };
-    let page = auditor.events(&filter, &params::paging(limit, cursor)?).await?;
-    Ok(Json(&*page).into_response())
 }

@@ -43,12 +43,12 @@ pub async fn get_session(Authenticated(caller): Authenticated, _: Params<Nothing
 #[utoipa::path(delete, path = "/v1/session", tag = "access", responses((status = 204, description = "The cookie is cleared")))]
 pub async fn sign_out(
     State(app): Shared,
-    _: Authenticated,
+    Authenticated(caller): Authenticated,
     _: Params<Nothing>,
     headers: HeaderMap,
 ) -> Result<Response> {
     if let Some(secret) = session_cookie(&headers) {
-        app.vault.sessions().end(&secret).await?;
+        app.vault.sessions().end(&caller.actor, &secret).await?;
     }
     Ok((StatusCode::NO_CONTENT, cookie("", 0, &headers), [("clear-site-data", "\"cache\"")]).into_response())
 }

@@ -36,9 +36,8 @@ pub async fn take_snapshot(
     _: Params<Nothing>,
     body: Body,
 ) -> Result<(StatusCode, Json<Listed>)> {
-    let snapshots = app.vault.as_operator(&caller)?.snapshots();
-    let taken = snapshots.take(body.json("the snapshot").await?).await?;
-    tracing::info!(name = %taken.manifest.name, by = caller.actor.name, "took a snapshot");
+    let operator = app.vault.as_operator(&caller)?;
+    let taken = operator.take_snapshot(body.json("the snapshot").await?).await?;
     Ok((StatusCode::CREATED, Json(taken)))
 }
 
@@ -52,11 +51,11 @@ pub async fn list_snapshots(
     Authenticated(caller): Authenticated,
     Params(params): Params<PageParams>,
 ) -> Result<Json<Page<Listed>>> {
-    let snapshots = app.vault.as_operator(&caller)?.snapshots();
+    let operator = app.vault.as_operator(&caller)?;
     let paging = params.paging()?;
     let after = paging.cursor.map(|name| name.parse::<SnapshotName>()).transpose();
     let after = after.map_err(|_| Problem::invalid("pass the next_cursor of the previous page unchanged"))?;
-    let mut items = snapshots.list(after.as_ref(), paging.limit + 1).await?;
+    let mut items = operator.snapshots(after.as_ref(), paging.limit + 1).await?;
     let has_more = items.len() > paging.limit;
     items.truncate(paging.limit);
     let next_cursor = items.last().filter(|_| has_more).map(|last| last.manifest.name.as_str().into());
@@ -74,8 +73,7 @@ pub async fn delete_snapshot(
     Segments(path): Segments<SnapshotPath>,
     _: Params<Nothing>,
 ) -> Result<StatusCode> {
-    let snapshots = app.vault.as_operator(&caller)?.snapshots();
-    snapshots.delete(&path.name).await?;
-    tracing::info!(name = %path.name, by = caller.actor.name, "deleted a snapshot");
+    let operator = app.vault.as_operator(&caller)?;
+    operator.delete_snapshot(&path.name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

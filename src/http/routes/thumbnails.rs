@@ -10,14 +10,14 @@ use utoipa::IntoParams;
 
 use super::Binary;
 use crate::{
-    batches::{Query, Selection, Wanted},
+    batches::{Query, Selection},
     http::{
         Problem, Result, Shared,
         caller::Authenticated,
         conditional::{etag, is_unmodified},
         params::{self, FilePath, Params, Segments},
     },
-    model::{Time, Version, limits},
+    model::{ReadKind, Time, Version, limits},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -59,7 +59,7 @@ pub async fn get_thumbnail(
         return Err(Problem::invalid(format!("size must be from {} to {}", sides.start(), sides.end())));
     }
     let query = Query { batch, at: params::at(params.version, params.at)?, files: Selection::Named(vec![name]) };
-    let reading = reader.read(&query, Wanted::Content).await?.into_value();
+    let reading = reader.read(&query, ReadKind::Thumbnail).await?.into_value();
     let tag = format!("{}-{side}-{page}", reading.files.entries[0].file.blob.blake3);
     if is_unmodified(&headers, &tag)? {
         return Ok((StatusCode::NOT_MODIFIED, [etag(tag)]).into_response());

@@ -1,5 +1,7 @@
 //! Creating, listing and revoking tokens.
 
+use std::time::Duration;
+
 use axum::{
     Json,
     extract::State,
@@ -29,7 +31,9 @@ pub struct TokenView {
     rights: Vec<Right>,
     created_at: Time,
     expires_at: Option<Time>,
-    /// The secret. It is shown once, when the token is created.
+    /// The start of the hour in which it was last used.
+    last_used_at: Option<Time>,
+    /// The secret. It is shown once, when the token is created or rotated.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
 }
@@ -39,7 +43,15 @@ impl TokenView {
         let Grant { name, collections, rights, expires_at } = token.grant.clone();
         let collections = collections.into_iter().collect();
         let rights = rights.into_iter().collect();
-        Self { name, collections, rights, created_at: token.created_at, expires_at, token: None }
+        Self {
+            name,
+            collections,
+            rights,
+            created_at: token.created_at,
+            expires_at,
+            last_used_at: token.last_used_at,
+            token: None,
+        }
     }
 }
 
@@ -62,10 +74,42 @@ pub async fn create_token(
     body: Body,
 ) -> Result<Response> {
     let tokens = app.vault.as_operator(&caller)?.tokens();
-    let (token, secret) = tokens.create(body.json("the token").await?).await?;
-    tracing::info!(name = %token.grant.name, by = caller.actor.name, "created a token");
+    let created = tokens.create(&caller.actor, body.json("the token").await?).await?;
+    Ok(with_secret(StatusCode::CREATED, created))
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schema(example = json!({"overlap_seconds": 3600}))]
+struct Rotation {
+    /// How long the old secret, with its links and sessions, goes on working. 0 by default.
+    #[schema(maximum = 7_776_000)]
+    overlap_seconds: u64,
+}
+
+/// Give a token a new secret
+#[utoipa::path(
+    post, path = "/v1/tokens/{name}/rotate", tag = "access", params(TokenPath), request_body = Option<Rotation>,
+    responses((status = 200, description = "Keep `token`: it is not shown again", body = TokenView)),
+)]
+pub async fn rotate_token(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Segments(path): Segments<TokenPath>,
+    _: Params<Nothing>,
+    body: Body,
+) -> Result<Response> {
+    let tokens = app.vault.as_operator(&caller)?.tokens();
+    let Rotation { overlap_seconds } = body.json_or_default("the rotation").await?;
+    Ok(with_secret(
+        StatusCode::OK,
+        tokens.rotate(&caller.actor, &path.name, Duration::from_secs(overlap_seconds)).await?,
+    ))
+}
+
+fn with_secret(status: StatusCode, (token, secret): (Token, String)) -> Response {
     let view = TokenView { token: Some(secret), ..TokenView::new(&token) };
-    Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(view)).into_response())
+    (status, [(header::CACHE_CONTROL, "no-store")], Json(view)).into_response()
 }
 
 /// List tokens
@@ -85,7 +129,7 @@ pub async fn list_tokens(
 /// Revoke a token, with its links and sessions
 #[utoipa::path(
     delete, path = "/v1/tokens/{name}", tag = "access", params(TokenPath),
-    responses((status = 204, description = "Every server refuses it within 5 seconds")),
+    responses((status = 204, description = "Every server refuses its next request")),
 )]
 pub async fn revoke_token(
     State(app): Shared,
@@ -94,7 +138,6 @@ pub async fn revoke_token(
     _: Params<Nothing>,
 ) -> Result<StatusCode> {
     let tokens = app.vault.as_operator(&caller)?.tokens();
-    tokens.revoke(&path.name).await?;
-    tracing::info!(name = %path.name, by = caller.actor.name, "revoked a token");
+    tokens.revoke(&caller.actor, &path.name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -56,7 +56,7 @@ async fn describe_uploads(
     Segments(path): Segments<CollectionPath>,
     _: Params<Nothing>,
 ) -> Result<Response> {
-    let writer = app.vault.as_writer(&caller, &path.collection)?;
+    let writer = app.vault.as_appender(&caller, &path.collection)?;
     let abilities = [
         ("tus-version", VERSION),
         ("tus-extension", HeaderValue::from_static("creation,expiration,termination")),
@@ -80,7 +80,7 @@ async fn create_upload(
     _: Params<Nothing>,
     body: Body,
 ) -> Result<Response> {
-    let writer = app.vault.as_writer(&caller, &path.collection)?;
+    let writer = app.vault.as_appender(&caller, &path.collection)?;
     check_version(&body.headers)?;
     let metadata = body.header("upload-metadata").filter(|metadata| !metadata.is_empty());
     if metadata.is_some_and(|metadata| metadata.len() > MAX_METADATA_BYTES) {
@@ -104,7 +104,7 @@ async fn upload_offset(
     _: Params<Nothing>,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let writer = app.vault.as_writer(&caller, &path.collection)?;
+    let writer = app.vault.as_appender(&caller, &path.collection)?;
     check_version(&headers)?;
     Ok(state(&writer.upload(path.id).await?).into_response())
 }
@@ -125,7 +125,7 @@ async fn append_to_upload(
     _: Params<Nothing>,
     body: Body,
 ) -> Result<Response> {
-    let writer = app.vault.as_writer(&caller, &path.collection)?;
+    let writer = app.vault.as_appender(&caller, &path.collection)?;
     check_version(&body.headers)?;
     if body.header("content-type") != Some("application/offset+octet-stream") {
         return Err(Problem::unsupported("the Content-Type must be application/offset+octet-stream"));
@@ -149,7 +149,7 @@ async fn append_by_post(
     nothing: Params<Nothing>,
     body: Body,
 ) -> Result<Response> {
-    app.vault.as_writer(&caller.0, &path.0.collection)?;
+    app.vault.as_appender(&caller.0, &path.0.collection)?;
     match body.header("x-http-method-override") {
         Some("PATCH") => append_to_upload(app, caller, path, nothing, body).await,
         _ => Err(Problem::invalid("use PATCH, or send X-HTTP-Method-Override: PATCH")),
@@ -168,7 +168,7 @@ async fn terminate_upload(
     _: Params<Nothing>,
     headers: HeaderMap,
 ) -> Result<StatusCode> {
-    let writer = app.vault.as_writer(&caller, &path.collection)?;
+    let writer = app.vault.as_appender(&caller, &path.collection)?;
     check_version(&headers)?;
     writer.terminate_upload(path.id).await?;
     Ok(StatusCode::NO_CONTENT)

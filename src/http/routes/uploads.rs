@@ -106,7 +106,7 @@ async fn upload(
     params: UploadParams,
     body: Body,
 ) -> Result<Response> {
-    let writer = app.vault.as_writer(caller, &collection)?;
+    let writer = app.vault.as_appender(caller, &collection)?;
     let mut attributes = Attributes::default();
     add_attributes(&params.attribute, &mut attributes)?;
     let precondition = precondition(&body.headers);

@@ -1,4 +1,4 @@
-//! Holds a life's packs and aliases against the file rows that it still has.
+//! Holds a life's packs and aliases against the file rows that it still has, and counts what its surplus costs.
 //!
 //! The scan of those rows needs no snapshot. A commit can only reuse a blob from a row that is alive, and puts it under
 //! a higher version, where the scan has yet to come. So what the scan finds dead stays dead.
@@ -13,9 +13,11 @@ use crate::{
     batches::{Mutation, Usage},
     db::Plan,
     error::{Error, Result},
-    model::{Address, Digest, FileEntry, FileName, PackId},
+    model::{Address, Digest, FileEntry, FileName, PackId, Version},
     packs,
-    schema::{ALIASES, Backlog, Cause, Life, PACKS, Pace, PackRow},
+    schema::{
+        ALIASES, ATTRIBUTES, Backlog, Cause, Cost, FileRow, Life, PACKS, Pace, PackRow, REPLACED, ROW_BYTES, VERSIONS,
+    },
 };
 
 const TRAILERS_AT_ONCE: usize = 8;
@@ -29,7 +31,8 @@ struct Finding {
 }
 
 impl Erase {
-    pub(super) async fn take_census(&self, address: &Address, life: &Life, backlog: Backlog) -> Result<()> {
+    /// Returns what only the surplus needs.
+    pub(super) async fn take_census(&self, address: &Address, life: &Life, backlog: Backlog) -> Result<Cost> {
         let _memory = self.memory.reserve(life.metadata_bytes).await?;
         // These are listed first, or one that is committed in between would seem to have no rows.
         let mut packs = self.db.scan(PACKS.of(address).all()).all().await?;
@@ -37,14 +40,23 @@ impl Erase {
         let aliases = self.db.scan(ALIASES.of_life(address, life.number).all()).all().await?;
         let mut unused_aliases: HashSet<_> = aliases.into_iter().map(|(alias, ())| alias).collect();
 
+        let (surplus, mut cost) = self.surplus_rows(address, life).await?;
+        let mut surplus_files = Vec::new();
         let mut usage = Usage::default();
         let mut contents = HashSet::new();
         let mut files = self.heads.files_after(address, life.number, 0);
-        while let Some(FileEntry { name, file, .. }) = files.next().await? {
-            usage.add(&file);
+        while let Some(FileEntry { name, version, file }) = files.next().await? {
+            if surplus.contains(&(version, name.clone())) {
+                cost.metadata_bytes += FileRow::metadata_bytes(&name, &file);
+                surplus_files.push((file.location, file.blob.size));
+            } else {
+                usage.add(&file);
+            }
             unused_aliases.remove(&(file.lineage, name.clone()));
             contents.extend((backlog.cause == Cause::Purge).then_some((name, file.blob.blake3)));
         }
+
+        cost.blob_bytes = surplus_files.into_iter().map(|(location, size)| usage.add_blob(location, size)).sum();
 
         let judgements =
             packs.iter().map(|(pack, row)| self.judge(*pack, row, &usage, backlog.cause, &contents)).collect_vec();
@@ -52,14 +64,30 @@ impl Erase {
         // A pack that cannot be judged keeps the backlog open, and does not hold up the others.
         let (findings, errors): (Vec<Option<Finding>>, Vec<Error>) = judged.into_iter().partition_result();
         for few in findings.into_iter().flatten().collect_vec().chunks(CHANGES_AT_ONCE) {
-            let rows = |_| few.iter().map(|finding| PACKS.of(address).at(&finding.pack)).collect_vec();
-            let plan = |mutation, rows| async move { Ok(self.plan_marks(mutation, life, backlog, few, rows)) };
-            self.heads.mutate_with(address, rows, plan).await?;
+            let rows = || few.iter().map(|finding| PACKS.of(address).at(&finding.pack)).collect_vec();
+            let plan = |mutation, rows| async move { Ok(self.plan_marks(mutation, backlog, few, rows)) };
+            self.heads.mutate_life((address, life.number), rows, plan).await?;
         }
         for few in unused_aliases.into_iter().collect_vec().chunks(CHANGES_AT_ONCE) {
-            self.heads.mutate(address, |mutation| self.plan_alias_removal(mutation, life, backlog, few)).await?;
+            let plan = |mutation, ()| self.plan_alias_removal(mutation, life, backlog, few);
+            self.heads.mutate_life((address, life.number), || (), plan).await?;
         }
-        errors.into_iter().next().map_or(Ok(()), Err)
+        errors.into_iter().next().map_or(Ok(cost), Err)
+    }
+
+    /// Returns the file rows that only the surplus shows, and what its other rows cost.
+    async fn surplus_rows(&self, address: &Address, life: &Life) -> Result<(HashSet<(Version, FileName)>, Cost)> {
+        let Some(kept) = life.surplus.map(|surplus| surplus.kept_version) else { return Ok(Default::default()) };
+        let mut metadata_bytes = life.versions_before(kept) * ROW_BYTES;
+        let first_kept = self.db.get(VERSIONS.of_life(address, life.number).at(&kept)).await?;
+        let kept_attributes = first_kept.map_or(0, |row| row.attributes.version);
+        let mut attributes = self.db.scan(ATTRIBUTES.of_life(address, life.number).all().before(&kept_attributes));
+        while let Some(entry) = attributes.next().await? {
+            metadata_bytes += entry.value()?.0.bytes() as u64;
+        }
+        let replaced = self.db.scan(REPLACED.of_life(address, life.number).all().through(&kept)).all().await?;
+        let files = replaced.into_iter().map(|((_, name), since)| (since, name)).collect();
+        Ok((files, Cost { blob_bytes: 0, metadata_bytes }))
     }
 
     async fn judge(
@@ -96,14 +124,10 @@ impl Erase {
     fn plan_marks(
         &self,
         mut mutation: Mutation,
-        life: &Life,
         backlog: Backlog,
         findings: &[Finding],
         rows: Vec<Option<PackRow>>,
     ) -> Plan<()> {
-        if !mutation.is_in_life(life.number) {
-            return Plan::Done(());
-        }
         for (Finding { pack, live_bytes, pace }, row) in findings.iter().zip(rows) {
             let Some(row) = row else { continue };
             let marked = row.needing_repack(backlog.since, *pace);

@@ -1,10 +1,13 @@
 //! The rows of a life that is marked as erased. Nothing else touches them, so they go without expecting the head.
 
+use std::ops::RangeInclusive;
+
 use super::Erase;
 use crate::{
-    db::{RowSet, Slot, Write},
+    batches::Mutation,
+    db::{RowSet, Write},
     error::Result,
-    model::{Address, Time},
+    model::{Address, Time, Version},
     schema::{
         ALIASES, ATTRIBUTES, ENDED_LIVES, EndedLifeRow, FILES, HISTORY, LifeNumber, NAMES, PACKS, PURGES, REPLACED,
         TIMES, VERSIONS, pack_rows,
@@ -16,8 +19,8 @@ impl Erase {
         &self,
         address: &Address,
         life: LifeNumber,
-        EndedLifeRow::Erased { first_version, last_version }: &EndedLifeRow,
-        (since, queued): (Time, Slot<()>),
+        versions: RangeInclusive<Version>,
+        since: Time,
     ) -> Result<()> {
         let db = &self.db;
         let mut write = Write::default();
@@ -29,7 +32,7 @@ impl Erase {
             db.write_if_large(&mut write).await?;
         }
         // A file row that cannot be decoded is of no use to any life, and must not hold this erasure up.
-        let mut files = db.scan(FILES.of(address).all().from(first_version).through(last_version));
+        let mut files = db.scan(FILES.of(address).all().within(&versions));
         while let Some(entry) = files.next().await? {
             if entry.value().ok().is_none_or(|row| row.life == life) {
                 write.delete(entry.slot());
@@ -47,14 +50,12 @@ impl Erase {
         db.write(write).await?;
 
         // This moves the head, so that a check which saw some of the rows, and not the mark, knows to look again.
-        let queued = &queued;
-        self.heads
-            .mutate(address, |mut mutation| async move {
-                mutation.write.delete(ENDED_LIVES.of(address).at(&life));
-                mutation.write.delete(queued.clone());
-                mutation.schedule_compaction(since);
-                Ok(mutation.finish(()))
-            })
-            .await
+        let forget = |mut mutation: Mutation, row: Option<EndedLifeRow>| async move {
+            mutation.add_ended(row.map(|row| (life, row)));
+            mutation.ended.remove(&life);
+            mutation.schedule_compaction(since);
+            Ok(mutation.finish(()))
+        };
+        self.heads.mutate_with(address, |_| ENDED_LIVES.of(address).at(&life), forget).await
     }
 }

@@ -1,8 +1,10 @@
-//! Removes the rows that a delete, an expiry or a prune has left dead, and finds the packs that hold dead bytes.
+//! Removes the rows that an erased life or a prune has left dead, rewrites those with redacted attributes, and finds
+//! the packs that hold dead bytes.
 
 mod census;
 mod ended;
 mod pruned;
+mod redacted;
 
 use std::sync::Arc;
 
@@ -10,13 +12,13 @@ use async_trait::async_trait;
 
 use super::{Round, Worker};
 use crate::{
-    batches::Heads,
+    batches::{Heads, Mutation},
     blobs::Blobs,
-    db::{Db, Entry, Plan, Slot, Write},
+    db::{Db, Entry, Slot, Write},
     error::Result,
     memory::Memory,
     model::{Address, Clock, Time},
-    schema::{Backlog, ENDED_LIVES, HEADS, Life, LifeNumber, TO_ERASE},
+    schema::{Backlog, ENDED_LIVES, EndedLifeRow, Life, LifeNumber, TO_ERASE},
 };
 
 pub struct Erase {
@@ -34,9 +36,9 @@ impl Worker for Erase {
     }
 
     async fn step(&self, round: &Round) -> Result<()> {
-        let erase = |(since, (address, life)), entry: Entry<_, ()>| async move {
+        let erase = |(_, (address, life)), entry: Entry<_, ()>| async move {
             if !round.is_dry_run() {
-                self.erase(&address, life, since, entry.slot()).await?;
+                self.erase(&address, life, entry.slot()).await?;
             }
             round.count(|report| report.tidied_batches += 1);
             Ok(())
@@ -46,19 +48,19 @@ impl Worker for Erase {
 }
 
 impl Erase {
-    async fn erase(&self, address: &Address, number: LifeNumber, since: Time, queued: Slot<()>) -> Result<()> {
+    async fn erase(&self, address: &Address, number: LifeNumber, queued: Slot<()>) -> Result<()> {
         let now = self.clock.now();
-        let (head, ended) = self.db.get((HEADS.of(address).only(), ENDED_LIVES.of(address).at(&number))).await?;
-        let life = head.and_then(|head| head.life).filter(|life| life.number == number);
-        match (ended, life) {
-            (Some(ended), _) => self.erase_ended(address, number, &ended, (since, queued)).await,
-            (None, Some(life @ Life { to_erase: Some(backlog), .. })) => {
-                self.erase_within(address, &life, backlog, now).await
+        // A life only goes from kept to erased to gone, so they are looked for in that order.
+        if let Some((_, life)) = self.heads.life(address, number).await? {
+            // Where there is no backlog, another server has done it since the queue was read.
+            let Some(backlog) = life.to_erase else { return Ok(()) };
+            return self.erase_within(address, &life, backlog, now).await;
+        }
+        match self.db.get(ENDED_LIVES.of(address).at(&number)).await? {
+            Some(EndedLifeRow::Erased { first_version, last_version, since }) => {
+                self.erase_ended(address, number, first_version..=last_version, since).await
             }
-            // Another server has done it since the queue was read.
-            (None, Some(_)) => Ok(()),
-            // The life is gone for good. Whoever erased it may have found it under an earlier time.
-            (None, None) => {
+            _ => {
                 let mut write = Write::default();
                 write.delete(queued);
                 self.db.write(write).await
@@ -66,20 +68,18 @@ impl Erase {
         }
     }
 
-    /// Does the backlog of a life that goes on. What is erased after `read_at` stays in it.
+    /// Does the backlog of a life that is kept. What is erased after `read_at` stays in it.
     async fn erase_within(&self, address: &Address, life: &Life, backlog: Backlog, read_at: Time) -> Result<()> {
         self.delete_pruned_rows(address, life, backlog.since).await?;
-        self.take_census(address, life, backlog).await?;
-        self.heads
-            .mutate(address, |mut mutation| async move {
-                if !mutation.is_in_life(life.number) {
-                    return Ok(Plan::Done(()));
-                }
-                let waiting = &mut mutation.life_mut().to_erase;
-                let is_newer = |newer: &Backlog| newer.revision != backlog.revision;
-                *waiting = waiting.filter(is_newer).map(|newer| Backlog { since: read_at, ..newer });
-                Ok(mutation.finish(()))
-            })
-            .await
+        self.rewrite_redacted_rows(address, life, backlog.since).await?;
+        let cost = self.take_census(address, life, backlog).await?;
+        let finish = |mut mutation: Mutation, ()| async move {
+            let Life { to_erase, surplus, .. } = mutation.life_mut();
+            let is_newer = |newer: &Backlog| newer.revision != backlog.revision;
+            *to_erase = to_erase.filter(is_newer).map(|newer| Backlog { since: read_at, ..newer });
+            surplus.iter_mut().for_each(|surplus| surplus.cost = cost);
+            Ok(mutation.finish(()))
+        };
+        self.heads.mutate_life((address, life.number), || (), finish).await.map(drop)
     }
 }

@@ -23,14 +23,12 @@ impl Erase {
         if life.oldest_version == life.first_version {
             return Ok(());
         }
-        while let Rest::More = self.heads.mutate(address, |mutation| self.plan_page(mutation, life, since)).await? {}
+        let plan = |mutation, ()| self.plan_page(mutation, since);
+        while let Some(Rest::More) = self.heads.mutate_life((address, life.number), || (), plan).await? {}
         Ok(())
     }
 
-    async fn plan_page(&self, mut mutation: Mutation, planned: &Life, since: Time) -> Result<Plan<Rest>> {
-        if !mutation.is_in_life(planned.number) {
-            return Ok(Plan::Done(Rest::None));
-        }
+    async fn plan_page(&self, mut mutation: Mutation, since: Time) -> Result<Plan<Rest>> {
         let address = mutation.address.clone();
         let life = mutation.life().clone();
         let Some(oldest) = self.db.get(VERSIONS.of_life(&address, life.number).at(&life.oldest_version)).await? else {
@@ -87,7 +85,7 @@ impl Erase {
     }
 }
 
-fn shrink(mutation: &mut Mutation, bytes: u64) {
+pub(super) fn shrink(mutation: &mut Mutation, bytes: u64) {
     let life = mutation.life_mut();
     life.metadata_bytes = life.metadata_bytes.saturating_sub(bytes);
 }

@@ -11,11 +11,11 @@ use super::{format1, output::Output};
 use crate::{
     db::{Db, Owner, RowSet, Rows, Value},
     error::Result,
-    model::{Address, Attributes, File, FileName, PackId, Time, Version},
+    model::{Action, Actor, Address, Attributes, Event, File, FileName, Hold, PackId, Time, Totals, Version},
     schema::{
-        ALIASES, ATTRIBUTES, AttributesRow, Backlog, Cause, Contents, DAMAGED_BATCHES, FILES, FIRST_LIFE, FileRow,
+        ALIASES, ATTRIBUTES, AttributesRow, Backlog, Cause, Contents, EndedLifeRow, FILES, FIRST_LIFE, FileRow,
         Garbage, Gather, HEADS, HISTORY, HeadRow, Life, Listings, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES,
-        StoredSummary, TIMES, UNOWNED_PACKS, UnownedPackRow, VERSIONS, VersionRow, derived_rows,
+        StoredSummary, TIMES, UNOWNED_PACKS, UnownedPackRow, VERSIONS, VersionRow, derived_rows, ended_rows, put_event,
     },
 };
 
@@ -115,7 +115,7 @@ impl OldBatch {
         self.delete_dead_files(output, life).await?;
         self.convert_files(output, life).await?;
         self.convert_packs(output, life, old, now).await?;
-        self.convert_versions(db, output, life, old.is_some_and(|old| old.erased_at.is_some())).await
+        self.convert_versions(db, output, life, old.is_some_and(|old| old.erased_at.is_some()), now).await
     }
 
     async fn delete_dead_files(&mut self, output: &mut Output, life: &Life) -> Result<()> {
@@ -186,6 +186,7 @@ impl OldBatch {
         output: &mut Output,
         life: &mut Life,
         was_purged: bool,
+        now: Time,
     ) -> Result<Attributes> {
         let address = &self.address;
         let mut begun: Vec<_> = self.files.iter().map(|((name, since), file)| (*since, name, file)).collect();
@@ -224,7 +225,13 @@ impl OldBatch {
             }
             let contents = Contents { file_count: old.file_count, size: old.size, ..life.contents };
             let format1::VersionRow { at, actor, generation, .. } = old;
-            let row = VersionRow { at, actor, contents, attributes: life.attributes, generation, summary };
+            match summary.retention.map(|retention| retention.hold) {
+                Some(true) if life.holds.is_empty() => life.holds.push(Hold::unnamed(actor.clone().into(), at).into()),
+                Some(false) => life.holds.clear(),
+                _ => {}
+            }
+            let clock = at.is_far_ahead_of(now).then_some(now);
+            let row = VersionRow { at, clock, actor, contents, attributes: life.attributes, generation, summary };
             output.write.put(VERSIONS.of_life(address, FIRST_LIFE).at(&version), &row);
             output.write.put(TIMES.of_life(address, FIRST_LIFE).at(&at), &version);
             life.metadata_bytes += ROW_BYTES;
@@ -248,6 +255,8 @@ impl OldBatch {
         let needs_erasing = old.erased_at.is_some() || old.untidy.is_some() || has_unused_pack;
         let since = old.untidy.map_or(now, |(since, _)| since.min(now));
         let cause = if old.erased_at.is_some() { Cause::Purge } else { Cause::Prune };
+        // The version that set the hold may have been pruned.
+        let hold = counted.holds.first().cloned().unwrap_or(Hold::unnamed(Actor::server(), old.updated_at).into());
         let life = Life {
             version: old.version,
             generation: old.generation,
@@ -255,24 +264,40 @@ impl OldBatch {
             created_at: old.created_at,
             updated_at: old.updated_at,
             contents: Contents { file_count: old.file_count, size: old.size, ..counted.contents },
-            retention: old.retention,
+            expires_at: old.retention.expires_at,
+            retain_until: old.retention.retain_until,
+            holds: Vec::from_iter(old.retention.hold.then_some(hold)),
             to_erase: needs_erasing.then_some(Backlog { since, revision: old.revision, cause }),
             ..counted
         };
-        let head = HeadRow {
+        let mut head = HeadRow {
             revision: old.revision,
             last_version: old.version,
             last_life: FIRST_LIFE,
             erasures: old.erased_at.is_some().into(),
+            last_event: None,
             life: (old.version >= old.first_version).then_some(life),
         };
         let mut stale = RowSet::default();
         if !old.damaged_packs.is_empty() {
-            stale.insert(DAMAGED_BATCHES.rows().at(address), &());
+            stale.insert(format1::DAMAGED_BATCHES.rows().at(address), &());
         }
-        output.write.update(stale, derived_rows(address, &head, Listings::All(attributes)));
+        let totals_before = Totals { stored_bytes: old.stored_bytes.cast_signed(), ..head.totals() };
+        let mut rows = derived_rows(address, &head, Listings::All(attributes));
+        // Format 1 has promised to erase what has expired, so that does not enter the trash.
+        if let Some(due) = head.life.as_ref().and_then(|life| life.retention().due_at()).filter(|due| *due <= now) {
+            let since = since.min(due.max(old.updated_at));
+            let erased = EndedLifeRow::Erased { first_version: old.first_version, last_version: old.version, since };
+            stale.extend(std::mem::replace(&mut rows, ended_rows(address, FIRST_LIFE, &erased)));
+            head.life = None;
+            head.erasures += 1;
+            let event = Event::new(Action::Expire, &Actor::server(), now).about(&address.batch, Some(old.version));
+            let position = (now.max(old.updated_at), u64::from_be_bytes(address.hash()) | 1 << 63);
+            put_event(&mut output.write, (&address.collection).into(), position, event);
+        }
+        output.write.update(stale, rows);
         output.write.put(HEADS.of(address).only(), &head);
-        output.grow(&address.collection, head.totals().stored_bytes - old.stored_bytes.cast_signed());
+        output.grow(address, head.totals() - totals_before);
     }
 }
 
@@ -291,6 +316,8 @@ fn summary(old: format1::Summary, may_show: impl Fn(&FileName) -> bool) -> Store
         attributes,
         restored,
         purged: purged.is_some(),
+        undeleted: false,
+        redacted: false,
         retention,
     }
 }

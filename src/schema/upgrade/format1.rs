@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     db::{Table, record},
-    model::{Address, Attributes, CollectionName, ColumnName, Digest, FileName, PackId, Time, Version},
+    model::{
+        self, Action, Address, Attributes, BatchId, CollectionName, ColumnName, Digest, FileName, PackId, Time, Version,
+    },
     schema::{Store, StoredActor, StoredCounts, StoredRetention},
 };
 
@@ -19,6 +21,10 @@ pub const HISTORY: Table<Address, (FileName, Version), Version> = Table::new(4);
 pub const PACKS: Table<Address, PackId, Pack> = Table::new(6);
 pub const ALIASES: Table<Address, (u64, FileName), ()> = Table::new(7);
 
+pub const EVENTS: Table<CollectionName, (Time, u64), Event> = Table::new(b'e');
+pub const EVENTS_BY_BATCH: Table<CollectionName, BatchId, Event> = Table::new(b'f');
+
+pub const DAMAGED_BATCHES: Table<Store, Address, ()> = Table::new(b'D');
 /// The expiry, and the receipt's whole key.
 pub const RECEIPT_TIMERS: Table<Store, (Time, ReceiptKey), ()> = Table::new(b'R');
 pub const UNTIDY: Table<Store, Address, ()> = Table::new(b'T');
@@ -88,4 +94,56 @@ pub struct Summary {
     pub restored: Option<Version>,
     pub purged: Option<FileName>,
     pub retention: Option<StoredRetention>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Event {
+    at: Time,
+    /// Its place in [`ACTIONS`].
+    action: usize,
+    actor: StoredActor,
+    batch: Option<BatchId>,
+    version: Option<Version>,
+    names: Vec<FileName>,
+    detail: Option<String>,
+}
+record!(Event, version 1, pages of 128);
+
+const ACTIONS: [Action; 16] = {
+    use Action::*;
+    [
+        Write,
+        Read,
+        Hold,
+        Release,
+        Retain,
+        SetExpiry,
+        Delete,
+        Purge,
+        Expire,
+        Prune,
+        Damage,
+        Heal,
+        CreateCollection,
+        Policy,
+        DeleteCollection,
+        ClearCounters,
+    ]
+};
+
+impl From<Event> for model::Event {
+    fn from(Event { at, action, actor, batch, version, mut names, mut detail }: Event) -> Self {
+        let action = ACTIONS.get(action).copied().unwrap_or(Action::Damage);
+        // A repair quoted a file's name in its own words, where no redaction would find it.
+        if let Some((before, rest)) = detail.as_ref().and_then(|text| text.split_once("the file \""))
+            && let Some((name, after)) = rest.rsplit_once('"').filter(|_| action == Action::Damage)
+        {
+            names.extend(name.parse());
+            detail = Some(format!("{before}a file{after}"));
+        }
+        let mut event = Self::new(action, &actor.into(), at).naming(&names).with(|facts| facts.note = detail);
+        event.record.batch = batch;
+        event.record.version = version;
+        event
+    }
 }

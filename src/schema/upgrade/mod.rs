@@ -1,7 +1,7 @@
 //! The upgrade from format 1.
 //!
 //! It finds its work in the rows themselves, and a second run changes nothing, so it can be killed at any point.
-//! File rows, events and the store's own rows stay as they are, since each type reads its older versions.
+//! File rows, receipts and the store's own rows stay as they are, since each type reads its older versions.
 
 mod batch;
 mod format1;
@@ -13,7 +13,8 @@ use bytesize::ByteSize;
 
 use self::{batch::OldBatch, output::Output};
 use super::{
-    BatchScan, RECEIPT_SUMS, RECEIPTS, RECEIPTS_BY_EXPIRY, SEGMENTS, TO_COMPACT, UPGRADE, UPLOADS, collections_in_keys,
+    BatchScan, RECEIPT_SUMS, RECEIPTS, RECEIPTS_BY_BATCH, RECEIPTS_BY_EXPIRY, SEGMENTS, TO_COMPACT, UPGRADE, UPLOADS,
+    collections_in_keys, put_event,
 };
 use crate::{
     db::{Db, Field, Rows, Value},
@@ -86,6 +87,9 @@ async fn convert(db: &Db, output: &mut Output, now: Time) -> Result<()> {
         convert_batches(db, output, collection, &place, now).await?;
         split_table(db, output, RECEIPTS.of(collection), RECEIPT_SUMS.of(collection)).await?;
         split_table(db, output, UPLOADS.of(collection), SEGMENTS.of(collection)).await?;
+        output.flush().await?;
+        list_receipts(db, output, collection).await?;
+        convert_events(db, output, collection).await?;
     }
 
     let mut timers = db.scan(format1::RECEIPT_TIMERS.rows().all());
@@ -129,6 +133,38 @@ async fn convert_batches(
         output.flush_if_due().await?;
     }
     output.flush().await
+}
+
+async fn list_receipts(db: &Db, output: &mut Output, collection: &CollectionName) -> Result<()> {
+    let mut receipts = db.scan(RECEIPTS.of(collection).all());
+    while let Some(entry) = receipts.next().await? {
+        if let Ok((key, row)) = entry.decode()
+            && let Some(batch) = row.answer.batch()
+        {
+            output.write.put(RECEIPTS_BY_BATCH.of(collection).under(batch).at(&key), &());
+        }
+        output.flush_if_due().await?;
+    }
+    Ok(())
+}
+
+/// They go to the outbox, from where they are numbered in the order of their times.
+async fn convert_events(db: &Db, output: &mut Output, collection: &CollectionName) -> Result<()> {
+    let mut events = db.scan(format1::EVENTS.of(collection).all());
+    while let Some(entry) = events.next().await? {
+        match entry.decode() {
+            Ok((position, event)) => put_event(&mut output.write, collection.into(), position, event.into()),
+            Err(error) => tracing::error!(%error, "an event of {collection} is lost"),
+        }
+        output.write.delete(entry.slot());
+        output.flush_if_due().await?;
+    }
+    let mut copies = db.scan(format1::EVENTS_BY_BATCH.of(collection).all());
+    while let Some(entry) = copies.next().await? {
+        output.write.delete(entry.slot());
+        output.flush_if_due().await?;
+    }
+    Ok(())
 }
 
 /// Format 1 kept rows with a number after their key among the rows that they belong to. They get a table of their own.

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use crate::{
     db::{Attempt, Db, Plan, Seen, Write},
     error::{Error, Refusal, Result},
-    model::{CollectionName, FORMAT_VERSION, RandomId},
-    schema::{QUOTA_STRIPE, STORE, STORED_BYTES_COLUMN, StoreRow, TOTALS, UPGRADE, UpgradeRow},
+    model::{Address, FORMAT_VERSION, RandomId, Totals},
+    schema::{STORE, StoreRow, TOTALS, UPGRADE, UpgradeRow},
 };
 
 const WRITE_BYTES: usize = 1 << 20;
@@ -18,7 +18,6 @@ pub struct Output {
     lock: Seen<UpgradeRow>,
     /// What has been added since the last flush. It is applied whole.
     pub write: Write,
-    growth: Option<(CollectionName, i64)>,
     flushed_at: Instant,
 }
 
@@ -34,12 +33,13 @@ impl Output {
             Ok(Plan::Write(write, lock))
         };
         let lock = db.transact(plan).await?;
-        Ok(Self { db: db.clone(), lock, write: Write::default(), growth: None, flushed_at: Instant::now() })
+        Ok(Self { db: db.clone(), lock, write: Write::default(), flushed_at: Instant::now() })
     }
 
-    /// Adds to a collection's stored bytes. The caller flushes before it turns to another collection.
-    pub fn grow(&mut self, collection: &CollectionName, bytes: i64) {
-        self.growth.get_or_insert_with(|| (collection.clone(), 0)).1 += bytes;
+    pub fn grow(&mut self, address: &Address, growth: Totals) {
+        for (column, delta) in (0..).zip(growth.columns()) {
+            self.write.add(TOTALS.of(&address.collection).at(&(address.stripe(), column)), delta);
+        }
     }
 
     pub async fn flush_if_due(&mut self) -> Result<()> {
@@ -52,9 +52,6 @@ impl Output {
     /// Fails with a conflict if another server has taken over.
     pub async fn flush(&mut self) -> Result<()> {
         let mut write = std::mem::take(&mut self.write);
-        if let Some((collection, bytes)) = self.growth.take() {
-            write.add(TOTALS.of(&collection).at(&(QUOTA_STRIPE + 1, STORED_BYTES_COLUMN)), bytes);
-        }
         self.lock = write.replace(&self.lock, UpgradeRow { step: RandomId::generate() });
         self.flushed_at = Instant::now();
         self.apply(write).await

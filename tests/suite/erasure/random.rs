@@ -190,15 +190,16 @@ fn a_day_after_random_work_on_two_servers_nothing_erased_is_anywhere_and_the_res
             marks: Vec::new(),
             erased_names: BTreeSet::new(),
         };
-        server.put("").json(json!({"keep_versions": 3})).is(201);
+        server.put("").json(json!({"keep_versions": 3, "trash_seconds": seed % 2 * 7200})).is(201);
         for _ in 0..200 {
             let chosen = servers[run.random.usize(..2)];
             run.step(chosen);
         }
-        // The day is counted from the last expiry.
+        // The day is counted from when the last expiry leaves the trash.
         while !run.expiry_hours.is_empty() {
             run.pass_an_hour(&server);
         }
+        server.advance(HOUR * (seed % 2 * 2) as u32);
         for hour in 0..=24 {
             in_parallel(2, |n| servers[n].background_sweep());
             if hour < 24 {

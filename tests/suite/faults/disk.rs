@@ -28,7 +28,7 @@ fn a_full_disk_refuses_uploads_and_still_reads_deletes_and_restarts() {
     drop(server);
     server = serve();
     assert_eq!(upload(&server, stored).refused(507, "full")["code"], "disk_full");
-    (0..3).for_each(|n| drop(server.delete(&format!("batches/{n}")).is(204)));
+    (0..3).for_each(|n| drop(server.delete(&format!("batches/{n}?purge=true")).is(204)));
     server.sweep();
     upload(&server, stored).is(201);
 
@@ -42,7 +42,7 @@ fn a_full_disk_refuses_uploads_and_still_reads_deletes_and_restarts() {
         }
         upload(&server, 99).is(507);
         assert!(server.contents("5") == Some(pages(5, 4, 500_000)));
-        server.delete(&format!("batches/{}", 3 + usize::from(restart))).is(204);
+        server.delete(&format!("batches/{}?purge=true", 3 + usize::from(restart))).is(204);
         fs::remove_file(&hog).unwrap();
         server.sweep();
         upload(&server, 50 + usize::from(restart)).is(201);
@@ -65,7 +65,7 @@ fn filled(disk: &SmallDisk) -> Process {
 }
 
 fn make_room(server: &Api) {
-    (0..5).for_each(|n| drop(server.delete(&format!("batches/2000000-{n}")).is(204)));
+    (0..5).for_each(|n| drop(server.delete(&format!("batches/2000000-{n}?purge=true")).is(204)));
     server.sweep();
 }
 

@@ -5,6 +5,7 @@ use std::{
     net::TcpStream,
 };
 
+use batchvault::log::{Chain, Line};
 use reqwest::{Method, blocking::RequestBuilder, header::HeaderMap};
 
 use super::{Duration, Files, Value, json};
@@ -63,7 +64,7 @@ impl Api {
 
     pub fn url_of(&self, path: &str) -> String {
         match path {
-            "" => format!("{}/v1/collections/claims", self.url),
+            _ if path.is_empty() || path.starts_with('?') => format!("{}/v1/collections/claims{path}", self.url),
             _ if path.starts_with("http") => path.into(),
             _ if path.starts_with('/') => format!("{}{path}", self.url),
             _ => format!("{}/v1/collections/claims/{path}", self.url),
@@ -139,6 +140,24 @@ impl Api {
     #[track_caller]
     pub fn purge(&self, batch: &str, name: &str) {
         self.delete(&format!("batches/{batch}/files/{name}?purge=true")).is(200);
+    }
+
+    /// Deletes a batch, and returns the path of its entry in the trash.
+    #[track_caller]
+    pub fn trash(&self, batch: &str) -> String {
+        self.delete(&format!("batches/{batch}")).is(204);
+        format!("trash/{}", self.json(&format!("trash?batch={batch}"))["items"][0]["id"].as_str().unwrap())
+    }
+
+    /// Checks the proof of the log of `claims`, and returns its records, oldest first.
+    #[track_caller]
+    pub fn proven_records(&self) -> Vec<Value> {
+        let mut chain = Chain::new(Some("claims".parse().unwrap()), Vec::new());
+        let export = self.get("events/export").is(200).text();
+        let lines: Vec<Line> = export.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        lines.iter().for_each(|line| chain.follow(line).unwrap());
+        chain.finish().unwrap();
+        lines.iter().map(|line| serde_json::from_str(&line.record).unwrap()).collect()
     }
 
     #[track_caller]

@@ -15,6 +15,9 @@ pub use serde_json::{Value, json};
 pub use self::{api::*, files::*, hooks::*, probe::*, process::*, raw::*, server::*};
 
 pub const HOUR: Duration = Duration::from_hours(1);
+pub const DAY: Duration = Duration::from_hours(24);
+/// How long the trash keeps things by default.
+pub const WEEK: Duration = Duration::from_hours(7 * 24);
 
 /// Waits for something that another thread or process is about to do.
 #[track_caller]

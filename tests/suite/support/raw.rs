@@ -42,7 +42,7 @@ fn files_with(files: &Files, needle: &[u8]) -> Vec<String> {
 }
 
 fn is_event(key: &[u8]) -> bool {
-    memchr::memchr(0, key).is_some_and(|end| end > 0 && matches!(key.get(end + 1), Some(b'e' | b'f')))
+    key.starts_with(b"\0O") || memchr::memchr(0, key).is_some_and(|end| key.get(end + 1) == Some(&b'l'))
 }
 
 impl Dump {
@@ -157,6 +157,17 @@ impl Server {
             publish(self.raw_packs(), &Packs::path(pack), bytes).await;
             Db::new(self.raw_index().clone()).write(write).await.unwrap();
         });
+    }
+
+    /// Edits the rows under a prefix as someone with the disk could. The two texts are of one length.
+    pub fn replace_in_rows(&self, prefix: &[u8], old: &str, new: &str) {
+        let edit = |(key, mut value): (Vec<u8>, Vec<u8>)| {
+            let start = memmem::find(&value, old.as_bytes()).filter(|_| key.starts_with(prefix))?;
+            value[start..start + old.len()].copy_from_slice(new.as_bytes());
+            Some(Op::Put(key, value.into()))
+        };
+        let ops = self.rows().into_iter().filter_map(edit).collect();
+        self.runtime.block_on(self.raw_index().write(ops, Durability::Synced)).unwrap();
     }
 
     /// Overwrites the head of a batch in `claims` with bytes that no release can decode.

@@ -22,7 +22,7 @@ use futures_util::TryStreamExt;
 use tokio::{runtime::Runtime, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
-use super::{Api, Duration, HOUR, Hooked, Hooks, Probe, Probed, TOKEN, TempDir, temp_dir};
+use super::{Api, Duration, HOUR, Hooked, Hooks, Probe, Probed, TOKEN, TempDir, json, temp_dir};
 
 pub fn runtime() -> Runtime {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
@@ -111,6 +111,13 @@ impl Deref for Server {
 impl Server {
     pub fn start() -> Self {
         Self::on(chosen)
+    }
+
+    /// Its collection `claims` erases at once whatever is deleted, has expired or is beyond `keep_versions`.
+    pub fn without_trash() -> Self {
+        let server = Self::start();
+        server.put("").json(json!({"trash_seconds": 0})).is(201);
+        server
     }
 
     pub fn on(backend: impl FnOnce(&Path) -> Backend) -> Self {

@@ -1,0 +1,221 @@
+//! Named holds, on one batch or on many.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Committed, Heads, HoldChange, Mutation, Reader, commit::check_batch_tag};
+use crate::{
+    collections::no_collection,
+    db::{Db, Page, Paging, Plan, cursor},
+    error::{Refusal, Result},
+    index::Direction,
+    model::{
+        Actor, Address, BatchId, CollectionName, Condition, HoldName, Origin, Precondition, Summary, TrashDelay, limits,
+    },
+    receipts::Receipts,
+    schema::{BATCHES_BY_ID, COLLECTIONS, Facet, HOLDS, LIVE_COLUMN, TRASH_BY_BATCH},
+};
+
+/// So many batches share a read, and a few writes.
+const BATCHES_AT_ONCE: usize = 500;
+
+pub struct Holds {
+    pub db: Db,
+    pub heads: Arc<Heads>,
+    pub reader: Arc<Reader>,
+    pub receipts: Receipts,
+}
+
+/// The batches that one call is about, in the trash or not.
+pub enum Chosen {
+    Listed(BTreeSet<BatchId>),
+    Matching { prefix: String, conditions: Vec<Condition> },
+}
+
+#[derive(Default)]
+pub struct Held {
+    /// The batches and entries of the trash that now have the hold, or that have been released from it.
+    pub count: u64,
+    /// The listed ids that stand for nothing.
+    pub missing: Vec<BatchId>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct HoldInForce {
+    pub name: HoldName,
+    pub batch_count: i64,
+    /// The entries of the trash that it is on.
+    pub trash_count: i64,
+}
+
+/// What to do to each batch of a call.
+struct Order<'a> {
+    actor: &'a Actor,
+    name: &'a HoldName,
+    change: &'a HoldChange,
+    conditions: &'a [Condition],
+    delay: TrashDelay,
+}
+
+impl Mutation {
+    /// Tells whether that changed anything. The head's life gets a version for it.
+    fn apply_hold(&mut self, name: &HoldName, change: &HoldChange, actor: &Actor) -> Result<bool> {
+        if !self.set_hold(name, change, actor)? {
+            return Ok(false);
+        } else if !self.ended.contains_key(&self.life().number) {
+            self.add_version(actor, Summary { retention: Some(self.life().retention()), ..Summary::default() });
+        }
+        self.record(self.hold_event(name, change, actor));
+        Ok(true)
+    }
+}
+
+impl Holds {
+    pub async fn change_one(
+        &self,
+        origin: &Origin,
+        (address, name): (&Address, &HoldName),
+        change: &HoldChange,
+        precondition: &Precondition,
+    ) -> Result<Committed> {
+        let receipt =
+            &self.receipts.of(origin, &address.collection, || ("hold", &address.batch, name, change, precondition));
+        let changing = self.heads.mutate(address, |mut mutation| async move {
+            receipt.check_unused().await?;
+            check_batch_tag(precondition, address, Some(mutation.visible()?))?;
+            let changed = mutation.apply_hold(name, change, &origin.actor)?;
+            if !changed && matches!(change, HoldChange::Release) {
+                return Err(Refusal::NoHold.because(format!("the batch {} has no hold {name}", address.batch)));
+            }
+            let committed = Committed::new(mutation.batch(), Vec::new(), changed);
+            receipt.record(&mut mutation.write, committed.answer());
+            Ok(if changed || receipt.is_wanted() { mutation.finish(committed) } else { Plan::Done(committed) })
+        });
+        Committed::first_or_repeated(&self.reader, &address.collection, receipt.once(changing).await?).await
+    }
+
+    /// Each batch is changed by itself, and a repeat changes none again.
+    pub async fn change_many(
+        &self,
+        actor: &Actor,
+        (collection, name): (&CollectionName, &HoldName),
+        change: &HoldChange,
+        chosen: &Chosen,
+        paging: &Paging,
+    ) -> Result<Held> {
+        let row = self.db.get(COLLECTIONS.rows().at(collection)).await?.ok_or_else(|| no_collection(collection))?;
+        let mut order = Order { actor, name, change, conditions: &[], delay: row.trash_delay() };
+        let mut held = Held::default();
+        let prefix = match chosen {
+            Chosen::Listed(batches) => {
+                for few in batches.iter().cloned().collect_vec().chunks(BATCHES_AT_ONCE) {
+                    let counts = self.change_each(collection, few, &order).await?;
+                    held.count += counts.iter().map(|(_, count)| count).sum::<u64>();
+                    held.missing
+                        .extend(counts.into_iter().filter(|(_, count)| *count == 0).map(|(batch, _)| batch).sorted());
+                }
+                return Ok(held);
+            }
+            Chosen::Matching { prefix, conditions } => {
+                order.conditions = conditions;
+                prefix
+            }
+        };
+        let facet = if let HoldChange::Release = change { Facet::held_by(name) } else { Facet::All };
+        let mut after = paging.position::<BatchId>("held batches")?;
+        for _ in 0..limits::BATCHES_HELD_AT_ONCE / BATCHES_AT_ONCE {
+            let (batches, more_after) = self.next_ids(collection, facet, prefix, after.as_ref()).await?;
+            held.count +=
+                self.change_each(collection, &batches, &order).await?.iter().map(|(_, count)| count).sum::<u64>();
+            after = more_after;
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok(Held { next_cursor: after.map(|batch| cursor("held batches", &batch)), ..held })
+    }
+
+    /// Returns the next ids of a facet, live or in the trash, and the last of them if there may be more.
+    async fn next_ids(
+        &self,
+        collection: &CollectionName,
+        facet: Facet,
+        prefix: &str,
+        after: Option<&BatchId>,
+    ) -> Result<(Vec<BatchId>, Option<BatchId>)> {
+        let in_trash = || async {
+            let entries =
+                TRASH_BY_BATCH.of(collection).under(&facet).starting_with(prefix).past(after, Direction::Forward);
+            let entries = self.db.scan(entries).take(BATCHES_AT_ONCE).await?;
+            Result::Ok(entries.into_iter().map(|((batch, _), ())| batch).collect_vec())
+        };
+        // The trash is read on both sides, so a batch that enters or leaves it meanwhile is found.
+        let earlier = in_trash().await?;
+        let live = BATCHES_BY_ID.of(collection).under(&facet).starting_with(prefix).past(after, Direction::Forward);
+        let live = self.db.scan(live).in_pages_of(BATCHES_AT_ONCE).page().await?;
+        let lists = [earlier, live.iter().map(|entry| entry.key()).try_collect()?, in_trash().await?];
+        let horizon = lists.iter().filter_map(|list| list.get(BATCHES_AT_ONCE - 1)).min().cloned();
+        let ids =
+            lists.into_iter().kmerge().dedup().take_while(|batch| horizon.as_ref().is_none_or(|last| batch <= last));
+        Ok((ids.collect(), horizon))
+    }
+
+    /// Returns each id with the number of its lives that count.
+    async fn change_each(
+        &self,
+        collection: &CollectionName,
+        batches: &[BatchId],
+        order: &Order<'_>,
+    ) -> Result<Vec<(BatchId, u64)>> {
+        let addresses = batches.iter().map(|batch| Address::new(collection.clone(), batch.clone())).collect_vec();
+        self.heads.mutate_each(&addresses, |mutation| self.plan_each_life(mutation, order)).await
+    }
+
+    async fn plan_each_life(&self, mut mutation: Mutation, order: &Order<'_>) -> Result<Plan<(BatchId, u64)>> {
+        if !self.heads.read_ended(&mut mutation).await? {
+            return Ok(Plan::Again);
+        }
+        let mut has_changed = mutation.trash_if_expired(&order.delay);
+        let mut count = 0;
+        for life in mutation.kept_lives().map(|life| life.number).collect_vec() {
+            mutation.turn_to(life);
+            if !order.conditions.is_empty() {
+                let attributes =
+                    self.heads.attributes(&mutation.address, mutation.life(), mutation.before.revision).await?;
+                let Some(attributes) = attributes else { return Ok(Plan::Again) };
+                if !order.conditions.iter().all(|condition| condition.holds_for(&attributes, None)) {
+                    continue;
+                }
+            }
+            let changed = mutation.apply_hold(order.name, order.change, order.actor)?;
+            has_changed |= changed;
+            count += u64::from(changed || matches!(order.change, HoldChange::Set(_)));
+        }
+        let outcome = (mutation.address.batch.clone(), count);
+        Ok(if has_changed { mutation.finish(outcome) } else { Plan::Done(outcome) })
+    }
+
+    /// Lists the holds that are on any batch, by name.
+    pub async fn in_force(&self, collection: &CollectionName, paging: &Paging) -> Result<Page<HoldInForce>> {
+        self.db.get(COLLECTIONS.rows().at(collection)).await?.ok_or_else(|| no_collection(collection))?;
+        let last = paging.position::<HoldName>("holds")?;
+        let mut counts = self.db.scan(HOLDS.of(collection).all().past(last.as_ref(), Direction::Forward));
+        let mut items = Vec::<HoldInForce>::new();
+        while items.len() <= paging.limit
+            && let Some(entry) = counts.next().await?
+        {
+            let ((name, (_, column)), count) = entry.decode()?;
+            let hold = match items.last_mut().filter(|hold| hold.name == name) {
+                _ if count.0 == 0 => continue,
+                Some(hold) => hold,
+                None => items.push_mut(HoldInForce { name, batch_count: 0, trash_count: 0 }),
+            };
+            *if column == LIVE_COLUMN { &mut hold.batch_count } else { &mut hold.trash_count } += count.0;
+        }
+        Ok(Page::cut(items, paging, "holds", |hold| hold.name.clone()))
+    }
+}
