@@ -35,7 +35,8 @@ pub fn cost_of_the_log() {
     let (shape, count, size) = SHAPES[0];
     let form = Batch::new(count, size).form();
     let file = noise(4000);
-    let loads: [(&str, usize, &dyn Fn(&Server) -> Measured); 2] = [
+    type Load<'a> = &'a dyn Fn(&Server) -> Measured;
+    let loads: [(&str, usize, Load); 2] = [
         (shape, count, &|server| post(server, FORM, &form)),
         ("one 4 KB file at a time", 1, &|server| put_files(server, 16, &file)),
     ];

@@ -80,8 +80,11 @@ pub fn s3() {
     let minio = Server::minio();
     let batch = Batch::new(1000, 4000);
     let serve = |endpoint: &str| {
-        services
-            .batchvault_with([("BATCHVAULT_SWEEP_SECONDS", "0"), ("AWS_ENDPOINT_URL", &format!("http://{endpoint}"))])
+        services.batchvault_with([
+            ("BATCHVAULT_SWEEP_SECONDS", "0"),
+            ("BATCHVAULT_PACKS", "s3://bench/store"),
+            ("AWS_ENDPOINT_URL", &format!("http://{endpoint}")),
+        ])
     };
     let ((proxy, requests), archive) = (counting_proxy(minio.address.clone()), format!("{BATCHES}/a/archive"));
     let counted = serve(&proxy);
