@@ -24,6 +24,8 @@ def verify(lines: Iterable[str], checkpoint: str | None) -> str:
             sys.exit(f"the detail of entry {seq} was changed")
         if checkpoint == f"{seq}:{digest.hex()}":
             checkpoint = None
+    if seq == 0:
+        sys.exit("the export is empty")
     if unexplained:
         sys.exit(f"entry {min(unexplained)} has lost its detail, and no redaction accounts for that")
     if checkpoint:

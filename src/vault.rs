@@ -28,7 +28,8 @@ use crate::{
     log::LogName,
     memory::{Memory, Reserved},
     model::{
-        Action, Actor, Address, BatchId, Change, CollectionName, Event, Origin, Request, Right, StoreId, Tags, Time,
+        Action, Actor, Address, BatchId, Change, CollectionName, Event, Origin, ReadKind, Request, Right, StoreId,
+        Tags, Time,
     },
     packs::{Packs, Spool},
 };
@@ -123,6 +124,7 @@ impl Vault {
             actor: actor.clone(),
             idempotency_key: idempotency_key.clone(),
             may_create_collection: token.grant.allows(Right::Admin, collection),
+            token_created_at: token.created_at,
             may_overwrite: token.grant.allows(Right::Write, collection),
         };
         Ok(Admitted { parts: self.0.clone(), collection: collection.clone(), origin, token: token.clone() })
@@ -205,12 +207,16 @@ impl Admitted {
         if self.may(Right::Read) { error.revealed() } else { error }
     }
 
-    /// Leaves a caller who may not read only what its own change sent.
-    fn shown(&self, outcome: Result<Committed>, change: &Change) -> Result<Committed> {
+    /// Leaves a caller who may not read only what its own change sent. For any other, a change of nothing is a read.
+    async fn shown(&self, outcome: Result<Committed>, change: &Change) -> Result<Committed> {
         let mut committed = outcome.map_err(|error| self.explained(error))?;
         if !self.may(Right::Read) {
             committed.keep_only(change);
             committed.batch.holds.retain(|hold| self.may(Right::Retain) || hold.actor.name == self.origin.actor.name);
+        } else if !committed.changed && self.parts.collections.policy(&self.collection).await?.audit_reads {
+            let event = Event::read(ReadKind::Metadata, &self.origin.actor, self.parts.settings.clock.now());
+            let event = event.about(&committed.batch.batch, Some(committed.batch.version));
+            self.parts.log.append(&self.collection, [event]).await?;
         }
         Ok(committed)
     }
@@ -235,11 +241,11 @@ impl Vault {
     pub async fn record_denial(&self, denial: &Denial, route: &str, batch: Option<&BatchId>) -> Result<()> {
         let Denial { actor, right, collection, is_member, .. } = denial;
         let mut event = Event::new(Action::Denied, actor, self.now()).with(|facts| facts.right = Some(*right));
+        event.record.batch = batch.cloned();
         let mut log = LogName::store();
         match collection {
             Some(collection) if *is_member && self.0.collections.exists(collection).await? => {
                 log = collection.into();
-                event.record.batch = batch.cloned();
                 event = event.saying(route);
             }
             Some(collection) => event = event.saying(format!("{route}, in {collection}")),

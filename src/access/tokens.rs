@@ -221,6 +221,11 @@ impl Tokens {
         let rotate = |existing: Option<Token>| {
             let token = existing.ok_or_else(|| no_token(name))?;
             let now = self.clock.now();
+            if token.grant.expires_at.is_some_and(|expiry| expiry <= now) {
+                return Err(
+                    Refusal::Conflict.because(format!("the token {name} has expired; revoke it and create it anew"))
+                );
+            }
             let end = now.plus(overlap);
             let ending = |old: &Secret| Secret { until: Some(old.until.unwrap_or(end).min(end)), ..*old };
             let earlier = token.secrets.iter().map(ending).filter(|old| old.until > Some(now));

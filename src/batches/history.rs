@@ -74,12 +74,14 @@ impl History {
         name: &FileName,
         paging: &Paging,
     ) -> Result<Page<FileVersion>> {
-        let page =
-            self.read(actor, address, Some(name), |life| self.file_versions(address, life, name, paging)).await?;
-        if page.items.is_empty() && paging.cursor.is_none() {
-            return Err(Error::Missing(vec![Missing::file(&address.batch, name)]));
-        }
-        Ok(page)
+        let page = |life| async {
+            let page = self.file_versions(address, life, name, paging).await?;
+            if page.items.is_empty() && paging.cursor.is_none() {
+                return Err(Error::Missing(vec![Missing::file(&address.batch, name)]));
+            }
+            Ok(page)
+        };
+        self.read(actor, address, Some(name), page).await
     }
 
     /// Reads a page under one state of the batch, and audits the read.
@@ -89,28 +91,28 @@ impl History {
         address: &Address,
         name: Option<&FileName>,
         page: impl Fn(Life) -> F,
-    ) -> Result<T>
+    ) -> Result<Page<T>>
     where
-        F: Future<Output = Result<T>>,
+        F: Future<Output = Result<Page<T>>>,
     {
         let plan = || async {
             let (collection, head) =
-                self.db.get((COLLECTIONS.rows().at(&address.collection), HEADS.of(address).only())).await?;
-            let policy = policy_of(&address.collection, collection)?;
+                self.db.get((COLLECTIONS.rows().at(&address.collection).watched(), HEADS.of(address).only())).await?;
+            let policy = policy_of(&address.collection, collection.value.clone())?;
             let head = head.unwrap_or_default();
             let life = head.check_visible(address, self.clock.now())?;
             let page = page(life.clone()).await;
             if !self.heads.get(address).await?.still_has(life, life.oldest_version) {
                 return Ok(Plan::Again);
             }
-            Ok(Plan::Done((policy, page?)))
+            let page = page?;
+            let event = policy.audit_reads.then(|| {
+                let event = Event::read(ReadKind::Metadata, actor, self.clock.now()).about(&address.batch, None);
+                event.naming(name.filter(|_| !page.items.is_empty())).saying("history")
+            });
+            self.log.append_found((&address.collection, &collection), Vec::from_iter(event), page).await
         };
-        let (policy, page) = self.db.transact(plan).await?;
-        if policy.audit_reads {
-            let event = Event::read(ReadKind::Metadata, actor, self.clock.now()).about(&address.batch, None);
-            self.log.append(&address.collection, [event.naming(name).saying("history")]).await?;
-        }
-        Ok(page)
+        self.db.transact(plan).await
     }
 
     async fn version_rows(

@@ -9,14 +9,14 @@ use utoipa::ToSchema;
 use super::{Committed, Heads, HoldChange, Mutation, Reader, commit::check_batch_tag};
 use crate::{
     collections::no_collection,
-    db::{Db, Page, Paging, Plan, cursor},
+    db::{Db, Page, Paging, Plan, Write, cursor},
     error::{Refusal, Result},
     index::Direction,
     model::{
         Actor, Address, BatchId, CollectionName, Condition, HoldName, Origin, Precondition, Summary, TrashDelay, limits,
     },
-    receipts::Receipts,
-    schema::{BATCHES_BY_ID, COLLECTIONS, Facet, HOLDS, LIVE_COLUMN, TRASH_BY_BATCH},
+    receipts::{Once, Receipts, unfit_receipt},
+    schema::{Answer, BATCHES_BY_ID, COLLECTIONS, EndedLifeRow, Facet, HOLDS, LIVE_COLUMN, TRASH_BY_BATCH},
 };
 
 /// So many batches share a read, and a few writes.
@@ -30,18 +30,28 @@ pub struct Holds {
 }
 
 /// The batches that one call is about, in the trash or not.
+#[derive(Debug)]
 pub enum Chosen {
     Listed(BTreeSet<BatchId>),
     Matching { prefix: String, conditions: Vec<Condition> },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Held {
     /// The batches and entries of the trash that now have the hold, or that have been released from it.
     pub count: u64,
     /// The listed ids that stand for nothing.
     pub missing: Vec<BatchId>,
+    /// The ids with a life that has as many other holds as it can.
+    pub full: Vec<BatchId>,
     pub next_cursor: Option<String>,
+}
+
+/// What a call did to one id.
+struct Outcome {
+    batch: BatchId,
+    count: u64,
+    is_full: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -98,25 +108,52 @@ impl Holds {
         Committed::first_or_repeated(&self.reader, &address.collection, receipt.once(changing).await?).await
     }
 
-    /// Each batch is changed by itself, and a repeat changes none again.
+    /// Each batch is changed by itself. Only a call that ends leaves a receipt, and one that failed can be sent again.
     pub async fn change_many(
         &self,
-        actor: &Actor,
+        origin: &Origin,
         (collection, name): (&CollectionName, &HoldName),
         change: &HoldChange,
         chosen: &Chosen,
         paging: &Paging,
     ) -> Result<Held> {
-        let row = self.db.get(COLLECTIONS.rows().at(collection)).await?.ok_or_else(|| no_collection(collection))?;
-        let mut order = Order { actor, name, change, conditions: &[], delay: row.trash_delay() };
+        let receipt = self.receipts.of(origin, collection, || (name, change, format!("{chosen:?}"), &paging.cursor));
+        let changing = async {
+            receipt.check_unused().await?;
+            let row = self.db.get(COLLECTIONS.rows().at(collection)).await?.ok_or_else(|| no_collection(collection))?;
+            let order = Order { actor: &origin.actor, name, change, conditions: &[], delay: row.trash_delay() };
+            let held = self.change_chosen(collection, order, chosen, paging).await?;
+            let plan = || async {
+                receipt.check_unused().await?;
+                let Held { count, missing, full, next_cursor } = held.clone();
+                let mut write = Write::default();
+                receipt.record(&mut write, Answer::Held { count, missing, full, next_cursor });
+                Ok(Plan::Write(write, held.clone()))
+            };
+            self.db.transact(plan).await
+        };
+        match receipt.once(changing).await? {
+            Once::First(held) => Ok(held),
+            Once::Repeat(Answer::Held { count, missing, full, next_cursor }) => {
+                Ok(Held { count, missing, full, next_cursor })
+            }
+            Once::Repeat(_) => Err(unfit_receipt()),
+        }
+    }
+
+    async fn change_chosen<'a>(
+        &self,
+        collection: &CollectionName,
+        mut order: Order<'a>,
+        chosen: &'a Chosen,
+        paging: &Paging,
+    ) -> Result<Held> {
         let mut held = Held::default();
         let prefix = match chosen {
             Chosen::Listed(batches) => {
                 for few in batches.iter().cloned().collect_vec().chunks(BATCHES_AT_ONCE) {
-                    let counts = self.change_each(collection, few, &order).await?;
-                    held.count += counts.iter().map(|(_, count)| count).sum::<u64>();
-                    held.missing
-                        .extend(counts.into_iter().filter(|(_, count)| *count == 0).map(|(batch, _)| batch).sorted());
+                    let untouched = self.change_each(collection, few, &order, &mut held).await?;
+                    held.missing.extend(untouched);
                 }
                 return Ok(held);
             }
@@ -125,12 +162,11 @@ impl Holds {
                 prefix
             }
         };
-        let facet = if let HoldChange::Release = change { Facet::held_by(name) } else { Facet::All };
+        let facet = if let HoldChange::Release = order.change { Facet::held_by(order.name) } else { Facet::All };
         let mut after = paging.position::<BatchId>("held batches")?;
         for _ in 0..limits::BATCHES_HELD_AT_ONCE / BATCHES_AT_ONCE {
             let (batches, more_after) = self.next_ids(collection, facet, prefix, after.as_ref()).await?;
-            held.count +=
-                self.change_each(collection, &batches, &order).await?.iter().map(|(_, count)| count).sum::<u64>();
+            self.change_each(collection, &batches, &order, &mut held).await?;
             after = more_after;
             if after.is_none() {
                 break;
@@ -164,23 +200,34 @@ impl Holds {
         Ok((ids.collect(), horizon))
     }
 
-    /// Returns each id with the number of its lives that count.
+    /// Adds to `held`, and returns the ids that the order found nothing in.
     async fn change_each(
         &self,
         collection: &CollectionName,
         batches: &[BatchId],
         order: &Order<'_>,
-    ) -> Result<Vec<(BatchId, u64)>> {
+        held: &mut Held,
+    ) -> Result<Vec<BatchId>> {
         let addresses = batches.iter().map(|batch| Address::new(collection.clone(), batch.clone())).collect_vec();
-        self.heads.mutate_each(&addresses, |mutation| self.plan_each_life(mutation, order)).await
+        let outcomes = self.heads.mutate_each(&addresses, |mutation| self.plan_each_life(mutation, order)).await?;
+        let mut untouched = Vec::new();
+        for Outcome { batch, count, is_full } in outcomes.into_iter().sorted_by(|a, b| a.batch.cmp(&b.batch)) {
+            held.count += count;
+            if is_full {
+                held.full.push(batch);
+            } else if count == 0 {
+                untouched.push(batch);
+            }
+        }
+        Ok(untouched)
     }
 
-    async fn plan_each_life(&self, mut mutation: Mutation, order: &Order<'_>) -> Result<Plan<(BatchId, u64)>> {
+    async fn plan_each_life(&self, mut mutation: Mutation, order: &Order<'_>) -> Result<Plan<Outcome>> {
         if !self.heads.read_ended(&mut mutation).await? {
             return Ok(Plan::Again);
         }
         let mut has_changed = mutation.trash_if_expired(&order.delay);
-        let mut count = 0;
+        let mut outcome = Outcome { batch: mutation.address.batch.clone(), count: 0, is_full: false };
         for life in mutation.kept_lives().map(|life| life.number).collect_vec() {
             mutation.turn_to(life);
             if !order.conditions.is_empty() {
@@ -191,11 +238,24 @@ impl Holds {
                     continue;
                 }
             }
-            let changed = mutation.apply_hold(order.name, order.change, order.actor)?;
-            has_changed |= changed;
-            count += u64::from(changed || matches!(order.change, HoldChange::Set(_)));
+            let freed_at = mutation.life().freed_at;
+            let waiting_since = |mutation: &Mutation| {
+                mutation.ended.get(&life).and_then(EndedLifeRow::trashed).map(|row| row.life.delayed(row.deleted_at))
+            };
+            let promised = waiting_since(&mutation).map(|since| order.delay.erase_at(since));
+            match mutation.apply_hold(order.name, order.change, order.actor) {
+                Ok(changed) => {
+                    has_changed |= changed;
+                    outcome.count += u64::from(changed || matches!(order.change, HoldChange::Set(_)));
+                }
+                Err(refusal) if refusal.refusal() == Some(Refusal::Conflict) => outcome.is_full = true,
+                Err(fault) => return Err(fault),
+            }
+            // Under a delay that has been shortened since, starting again would end sooner.
+            if waiting_since(&mutation).map(|since| order.delay.erase_at(since)) < promised {
+                mutation.life_mut().freed_at = freed_at;
+            }
         }
-        let outcome = (mutation.address.batch.clone(), count);
         Ok(if has_changed { mutation.finish(outcome) } else { Plan::Done(outcome) })
     }
 

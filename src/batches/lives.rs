@@ -36,6 +36,19 @@ impl Mutation {
         has_expired
     }
 
+    /// Checks every life that is kept, whether live or in the trash.
+    pub fn check_all_erasable(&self) -> Result<()> {
+        self.head.life.iter().try_for_each(|life| life.check_erasable(&self.address, self.now))?;
+        let mut trash = self.ended.values().filter_map(EndedLifeRow::trashed);
+        match trash.find_map(|trashed| trashed.life.retention().obstacle(self.now)) {
+            Some(obstacle) => {
+                Err(Refusal::Retained
+                    .because(format!("the trash has a batch {} that is {obstacle}", self.address.batch)))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Leaves a life of the trash to the erase worker. The caller has checked that it may go.
     pub fn erase(&mut self, number: LifeNumber, actor: &Actor, erased_at: Time) {
         self.turn_to(number);
@@ -63,6 +76,8 @@ impl Mutation {
     pub fn set_hold(&mut self, name: &HoldName, change: &HoldChange, actor: &Actor) -> Result<bool> {
         let at = self.now;
         let life = self.life_mut();
+        let hold =
+            |reason: &Option<Reason>| Hold { name: name.clone(), reason: reason.clone(), actor: actor.clone(), at };
         let place = life.holds.binary_search_by(|hold| hold.name.cmp(name));
         match (change, place) {
             (HoldChange::Release, Err(_)) => return Ok(false),
@@ -73,18 +88,13 @@ impl Mutation {
             (HoldChange::Set(reason), Ok(place)) if reason.is_none() || *reason == life.holds[place].reason => {
                 return Ok(false);
             }
-            (HoldChange::Set(reason), Ok(place)) => life.holds[place].reason = reason.clone(),
+            (HoldChange::Set(reason), Ok(place)) => life.holds[place] = hold(reason).into(),
             (HoldChange::Set(_), Err(_)) if life.holds.len() >= limits::HOLDS => {
                 let batch = &self.address.batch;
                 return Err(Refusal::Conflict
                     .because(format!("the batch {batch} has {} holds, which is the most", limits::HOLDS)));
             }
-            (HoldChange::Set(reason), Err(place)) => {
-                life.holds.insert(
-                    place,
-                    Hold { name: name.clone(), reason: reason.clone(), actor: actor.clone(), at }.into(),
-                );
-            }
+            (HoldChange::Set(reason), Err(place)) => life.holds.insert(place, hold(reason).into()),
         }
         Ok(true)
     }
@@ -100,7 +110,7 @@ impl Mutation {
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub enum HoldChange {
-    /// A hold that stands already keeps its actor and time, and its reason unless one is given.
+    /// A hold that stands already stays as it is, unless it gets another reason.
     Set(Option<Reason>),
     Release,
 }

@@ -35,7 +35,7 @@ impl Remover {
             collection.value.as_ref().and_then(|row| row.policy.keep_versions).map_or(u64::MAX, Into::into);
         let delay = trash_delay_of(collection.value.as_ref());
         let (kept_version, kept_generation) = self.first_kept(address, life, keep_versions).await?;
-        let is_due = |superseded_at| delay.erase_at(life.delayed(superseded_at)) <= now;
+        let is_due = |superseded_at| life.erase_at(superseded_at, &delay) <= now;
         let ((oldest, oldest_generation), waiting_since) =
             self.first_waiting(address, life, kept_version, is_due).await?;
         let cost = life.surplus.map(|surplus| surplus.cost).unwrap_or_default();

@@ -11,15 +11,18 @@ use utoipa::ToSchema;
 use super::{Heads, Mutation, Span, commit::check_batch_tag, no_batch, purge::remove_from_summaries};
 use crate::{
     collections::trash_delay_of,
-    db::{Db, Plan},
-    error::{Error, Refusal, Result},
+    db::{Db, Plan, Write},
+    error::{Refusal, Result},
     log::{Log, Named},
     memory::Memory,
     model::{
-        Action, Actor, Address, ColumnName, FileName, Origin, Precondition, Reason, Seq, Summary, Version, limits,
+        Action, Actor, Address, CollectionName, ColumnName, FileName, Origin, Precondition, Reason, Seq, Summary,
+        Version, limits,
     },
-    receipts::{Once, Receipt, Receipts},
-    schema::{Answer, COLLECTIONS, Cause, CollectionRow, HISTORY, Life, NAMES, VERSIONS},
+    receipts::{Once, Receipt, Receipts, unfit_receipt},
+    schema::{
+        ATTRIBUTES, Answer, AttributesRow, COLLECTIONS, Cause, CollectionRow, FILES, HISTORY, Life, NAMES, VERSIONS,
+    },
 };
 
 /// A life's head holds the redactions that wait for the erase worker.
@@ -54,6 +57,8 @@ pub struct Redacted {
     pub version: Option<Version>,
     /// How many entries of the log have lost their detail.
     pub blanked: u64,
+    /// The listed attributes that nothing had, as after a typing error or an earlier redaction.
+    pub unknown_attributes: Vec<ColumnName>,
 }
 
 /// What stays the same in all writes of a redaction.
@@ -63,13 +68,13 @@ struct Job<'a> {
     request: &'a Redaction,
     precondition: &'a Precondition,
     receipt: &'a Receipt<'a>,
+    unknown_attributes: Vec<ColumnName>,
 }
 
 /// A long log or many receipts take several writes. The last one makes the version.
-#[derive(Clone, Copy)]
 enum Progress {
     Going { after: Seq, blanked: u64 },
-    Done { version: Option<Version>, blanked: u64 },
+    Done(Redacted),
 }
 
 impl Redaction {
@@ -99,25 +104,63 @@ impl Redactor {
         precondition: &Precondition,
     ) -> Result<Redacted> {
         request.check()?;
-        let receipt =
-            &self.receipts.of(origin, &address.collection, || ("redact", &address.batch, request, precondition));
-        let job = &Job { actor: &origin.actor, address, request, precondition, receipt };
+        // A name could be guessed from its hash.
+        let Redaction { attributes, names, reason } = request;
+        let likeness = || ("redact", &address.batch, attributes, names.len(), reason, precondition);
+        let receipt = &self.receipts.of(origin, &address.collection, likeness);
         let redacting = async {
+            let unknown_attributes = self.unknown_attributes(address, attributes.clone()).await?;
+            let job = &Job { actor: &origin.actor, address, request, precondition, receipt, unknown_attributes };
             let mut progress = Progress::Going { after: 0, blanked: 0 };
             loop {
                 progress = match progress {
                     Progress::Going { after, blanked } => {
                         self.db.transact(|| self.attempt(job, after, blanked)).await?
                     }
-                    Progress::Done { version, blanked } => return Ok(Answer::Redacted { version, blanked }),
+                    Progress::Done(redacted) => return Ok(redacted),
                 }
             }
         };
         match receipt.once(redacting).await? {
-            Once::First(Answer::Redacted { version, blanked })
-            | Once::Repeat(Answer::Redacted { version, blanked }) => Ok(Redacted { version, blanked }),
-            _ => Err(Error::damaged_index("a receipt does not fit its request")),
+            Once::First(redacted) => Ok(redacted),
+            Once::Repeat(Answer::Redacted { version, blanked, unknown_attributes }) => {
+                Ok(Redacted { version, blanked, unknown_attributes })
+            }
+            Once::Repeat(_) => Err(unfit_receipt()),
         }
+    }
+
+    /// Returns those of the names that no stored row of the id has.
+    async fn unknown_attributes(&self, address: &Address, mut names: BTreeSet<ColumnName>) -> Result<Vec<ColumnName>> {
+        for life in 1..=self.heads.get(address).await?.last_life {
+            let mut rows = self.db.scan(ATTRIBUTES.of_life(address, life).all());
+            while !names.is_empty()
+                && let Some(entry) = rows.next().await?
+            {
+                let AttributesRow(attributes) = entry.value()?;
+                names.retain(|name| attributes.json(name.as_str()).is_none());
+            }
+        }
+        let mut files = self.db.scan(FILES.of(address).all());
+        while !names.is_empty()
+            && let Some(entry) = files.next().await?
+        {
+            let row = entry.value()?;
+            names.retain(|name| row.attributes().json(name.as_str()).is_none());
+        }
+        Ok(names.into_iter().collect())
+    }
+
+    /// Makes the reads that are under way look again before they put a name in the log.
+    async fn fence_off_reads(&self, collection: &CollectionName) -> Result<()> {
+        let plan = || async {
+            let seen = self.db.get(COLLECTIONS.rows().at(collection).watched()).await?;
+            let Some(row) = seen.value.clone() else { return Ok(Plan::Done(())) };
+            let mut write = Write::default();
+            write.replace(&seen, CollectionRow { name_redactions: row.name_redactions + 1, ..row });
+            Ok(Plan::Write(write, ()))
+        };
+        self.db.transact(plan).await
     }
 
     /// The log is searched outside the batch's turn, so other writers go on meanwhile. A name can only come to qualify
@@ -132,6 +175,7 @@ impl Redactor {
         let named = &if request.names.is_empty() {
             Named::default()
         } else {
+            self.fence_off_reads(&address.collection).await?;
             self.log.entries_naming(address, is_wanted, after).await?
         };
         let _memory = self.memory.reserve(COPIES_OF_ENTRY * named.bytes as u64).await?;
@@ -147,7 +191,7 @@ impl Redactor {
 
     async fn plan(
         &self,
-        &Job { actor, address, request, precondition, receipt }: &Job<'_>,
+        job @ &Job { actor, address, request, precondition, receipt, .. }: &Job<'_>,
         mut mutation: Mutation,
         collection: Option<CollectionRow>,
         named: &Named,
@@ -158,7 +202,7 @@ impl Redactor {
             return Ok(Plan::Again);
         }
         check_batch_tag(precondition, address, mutation.visible().ok())?;
-        mutation.kept_lives().try_for_each(|life| life.check_erasable(address, mutation.now))?;
+        mutation.check_all_erasable()?;
         mutation.trash_if_expired(&trash_delay_of(collection.as_ref()));
         let names = self.names_to_take(&mutation, request, named).await?;
         let has_all_receipts = self.receipts.redact(&mut mutation.write, address).await?;
@@ -197,8 +241,10 @@ impl Redactor {
             return Ok(mutation.finish(Progress::Going { after: named.more_after.unwrap_or(0), blanked }));
         }
         let version = mutation.head.life.as_ref().map(|life| life.version);
-        receipt.record(&mut mutation.write, Answer::Redacted { version, blanked });
-        Ok(mutation.finish(Progress::Done { version, blanked }))
+        let unknown_attributes = job.unknown_attributes.clone();
+        let answer = Answer::Redacted { version, blanked, unknown_attributes: unknown_attributes.clone() };
+        receipt.record(&mut mutation.write, answer);
+        Ok(mutation.finish(Progress::Done(Redacted { version, blanked, unknown_attributes })))
     }
 
     async fn names_to_take(

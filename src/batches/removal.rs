@@ -55,7 +55,7 @@ impl Remover {
             }
             mutation.kept_lives().next().ok_or_else(|| no_batch(address))?;
             check_batch_tag(precondition, address, mutation.visible().ok())?;
-            mutation.kept_lives().try_for_each(|life| life.check_erasable(address, mutation.now))?;
+            mutation.check_all_erasable()?;
 
             let delay = trash_delay_of(collection.as_ref());
             if !mutation.trash_if_expired(&delay) && mutation.head.life.is_some() {
@@ -83,8 +83,8 @@ impl Remover {
     /// Erases a life if its time in the trash is up, and tells whether it did.
     pub async fn erase_if_due(&self, address: &Address, life: LifeNumber) -> Result<bool> {
         let plan = |mut mutation: Mutation, collection: Option<CollectionRow>| async move {
-            let since = mutation.ended.get(&life).and_then(|row| row.trashed()?.waiting_since());
-            let erase_at = since.map(|since| trash_delay_of(collection.as_ref()).erase_at(since));
+            let delay = trash_delay_of(collection.as_ref());
+            let erase_at = mutation.ended.get(&life).and_then(|row| row.trashed()?.erase_at(&delay));
             let Some(erase_at) = erase_at.filter(|erase_at| *erase_at <= mutation.now) else {
                 return Ok(Plan::Done(false));
             };

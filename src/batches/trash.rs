@@ -63,7 +63,7 @@ impl TrashEntry {
             reason: (*reason).into(),
             actor: actor.clone().into(),
             deleted_at: *deleted_at,
-            erase_at: trashed.waiting_since().map(|since| delay.erase_at(since)),
+            erase_at: trashed.erase_at(delay),
             holds: life.holds(),
             file_count: life.contents.file_count,
             size: life.contents.size,
@@ -77,7 +77,7 @@ fn no_entry(id: TrashId) -> Error {
 
 /// A life that has been restored and deleted again is another entry. One whose time is up has gone, swept or not.
 fn entry_in<'a>(mutation: &'a Mutation, id: TrashId, delay: &TrashDelay) -> Result<&'a Trashed> {
-    let is_kept = |trashed: &&Trashed| trashed.waiting_since().is_none_or(|since| mutation.now < delay.erase_at(since));
+    let is_kept = |trashed: &&Trashed| trashed.erase_at(delay).is_none_or(|erase_at| mutation.now < erase_at);
     let mut entries = mutation.ended.values().filter_map(EndedLifeRow::trashed);
     entries.find(|trashed| trashed.id == id).filter(is_kept).ok_or_else(|| no_entry(id))
 }

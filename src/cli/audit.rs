@@ -61,6 +61,9 @@ enum Action {
         /// An entry that the log must have; repeat it for several
         #[arg(long = "checkpoint", value_name = "SEQ:HASH")]
         checkpoints: Vec<Checkpoint>,
+        /// Check only what follows this entry, which is taken on trust
+        #[arg(long, value_name = "SEQ:HASH")]
+        after: Option<Checkpoint>,
     },
 }
 
@@ -177,20 +180,26 @@ impl Audit {
                 let checkpoint: Checkpoint = server.client()?.get(&(url(collection.as_ref()) + "/checkpoint")).await?;
                 format.print(&checkpoint, checkpoint)
             }
-            Action::Verify { collection, file, mut checkpoints } => {
+            Action::Verify { collection, file, mut checkpoints, after } => {
+                let start = after.unwrap_or(Checkpoint::START);
+                let is_early = checkpoints.iter().any(|checkpoint| checkpoint.seq < start.seq);
+                anyhow::ensure!(!is_early, Failure::Usage("a checkpoint lies before the entry of --after".into()));
                 let export: Box<dyn Read + Send> = if let Some(path) = file {
                     Box::new(std::fs::File::open(&path).with_context(|| format!("cannot read {}", path.display()))?)
                 } else {
                     let client = server.client()?;
                     let url = url(collection.as_ref());
-                    checkpoints.extend([Checkpoint::START, client.get(&format!("{url}/checkpoint")).await?]);
-                    let body =
-                        open(&client, &format!("{url}/export")).await?.bytes_stream().map_err(std::io::Error::other);
+                    checkpoints.push(client.get(&format!("{url}/checkpoint")).await?);
+                    let body = open(&client, &format!("{url}/export?after={}", start.seq))
+                        .await?
+                        .bytes_stream()
+                        .map_err(std::io::Error::other);
                     Box::new(SyncIoBridge::new(StreamReader::new(body)))
                 };
-                let last = blocking(move || verify(export, Chain::new(collection, checkpoints))).await?;
+                let last = blocking(move || verify(export, Chain::new(collection, checkpoints).after(start))).await?;
                 anyhow::ensure!(last.seq > 0, Failure::Damage("the export is empty".into()));
-                format.print(&last, format_args!("the log is whole up to {last}"))
+                let from = after.map(|start| format!(" from entry {}", start.seq)).unwrap_or_default();
+                format.print(&last, format_args!("the log is whole{from} up to {last}"))
             }
         }
     }

@@ -127,6 +127,14 @@ impl Client {
         self.retrying(async || Ok(self.send(self.request(Method::GET, path)).await?.json().await?)).await
     }
 
+    /// Tells whether there is something at a path, as far as the token may know.
+    pub async fn has(&self, path: &str) -> anyhow::Result<bool> {
+        match self.retrying(async || self.send(self.request(Method::HEAD, path)).await).await {
+            Err(error) if matches!(error.downcast_ref(), Some(Refused { status: 403 | 404, .. })) => Ok(false),
+            answer => answer.map(|_| true),
+        }
+    }
+
     /// Sends a write under an idempotency key, so that it is applied once however often it has to be sent.
     pub async fn write(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> anyhow::Result<Response> {
         let key = RandomId::generate().to_string();

@@ -7,7 +7,10 @@ use super::{
     exit::Failure,
     output::{Format, count},
 };
-use crate::model::{Change, FileChange, FileName, FileSource, Version};
+use crate::{
+    http::urls,
+    model::{Change, FileChange, FileName, FileSource, Version},
+};
 
 #[derive(clap::Args)]
 pub struct Copy {
@@ -24,6 +27,9 @@ pub struct Copy {
     /// The files of this version
     #[arg(long, value_name = "N")]
     version: Option<Version>,
+    /// Replace the destination's files of the same names; its earlier versions keep them
+    #[arg(long)]
+    overwrite: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -45,6 +51,10 @@ impl Copy {
         let mut change = Change::default();
         for name in self.names {
             let target = self.new_name.clone().unwrap_or(name.clone());
+            if !self.overwrite && client.has(&urls::file(&self.to.collection, self.to.batch()?, &target)).await? {
+                let advice = "give it another name with --as, or replace that one with --overwrite";
+                return Err(Failure::Conflict(format!("the destination has a file {target}; {advice}")).into());
+            }
             let from = FileSource {
                 collection: Some(self.from.collection.clone()),
                 batch: self.from.batch()?.clone(),

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use itertools::Itertools;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    client::{Client, Place, Server},
+    client::{Client, Place, Server, query},
     exit::Failure,
     output::{Format, count},
 };
@@ -33,7 +33,7 @@ pub struct Hold {
 enum Action {
     /// Hold one batch, or many of a collection, those in its trash included
     Set(Set),
-    /// Release a hold from one batch, or from all of a collection
+    /// Release a hold from one id, or from all of a collection, its trash included
     Release {
         #[arg(value_name = "COLLECTION[/BATCH]")]
         place: Place,
@@ -68,11 +68,13 @@ struct Answer {
     held: u64,
     #[serde(default)]
     missing: Vec<BatchId>,
+    #[serde(default)]
+    full: Vec<BatchId>,
     next_cursor: Option<String>,
 }
 
 fn url(collection: &CollectionName, name: &HoldName) -> String {
-    format!("{}/holds/{}", urls::collection(collection), urls::escape(name.as_str()))
+    format!("{}/holds/{}?", urls::collection(collection), urls::escape(name.as_str()))
 }
 
 /// Makes each call until it has no cursor, and adds up the answers.
@@ -82,9 +84,10 @@ async fn call_all(client: &Client, method: Method, url: &str, bodies: Vec<Option
         let mut cursor = Some(String::new());
         while let Some(position) = cursor {
             let answer: Answer =
-                client.write(method.clone(), &format!("{url}?cursor={position}"), body.as_ref()).await?.json().await?;
+                client.write(method.clone(), &format!("{url}cursor={position}"), body.as_ref()).await?.json().await?;
             total.held += answer.held;
             total.missing.extend(answer.missing);
+            total.full.extend(answer.full);
             cursor = answer.next_cursor;
         }
     }
@@ -103,7 +106,7 @@ impl Set {
             (None, Some(path)) => {
                 let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
                 let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-                anyhow::ensure!(!is_malformed, "{} is not UTF-8 text; save it as UTF-8", path.display());
+                ensure!(!is_malformed, "{} is not UTF-8 text; save it as UTF-8", path.display());
                 text.split(['\r', '\n'])
                     .map(str::trim)
                     .filter(|line| !line.is_empty())
@@ -118,7 +121,7 @@ impl Set {
                 .into());
             }
         };
-        anyhow::ensure!(!ids.is_empty(), Failure::Usage("the file lists no batch".into()));
+        ensure!(!ids.is_empty(), Failure::Usage("the file lists no batch".into()));
         Ok(ids
             .chunks(limits::BATCHES_HELD_AT_ONCE)
             .map(|batches| Some(json!({"reason": reason, "batches": batches})))
@@ -133,24 +136,21 @@ impl Hold {
         match self.action {
             Action::Set(set) => {
                 let url = url(&set.place.collection, &set.name);
-                let Answer { held, missing, .. } = call_all(&client, Method::POST, &url, set.requests()?).await?;
-                format
-                    .print(&json!({"held": held, "missing": missing}), format_args!("held {}", count(held, "batch")))?;
-                anyhow::ensure!(
-                    missing.is_empty(),
-                    Failure::NotFound(format!("there is no batch {}", missing.iter().join(", ")))
-                );
+                let Answer { held, missing, full, .. } = call_all(&client, Method::POST, &url, set.requests()?).await?;
+                let answer = json!({"held": held, "missing": missing, "full": full});
+                format.print(&answer, format_args!("held {}", count(held, "batch")))?;
+                let [full, missing] = [full, missing].map(|batches| batches.iter().join(", "));
+                ensure!(full.is_empty(), Failure::Conflict(format!("there is no room for another hold on {full}")));
+                ensure!(missing.is_empty(), Failure::NotFound(format!("there is no batch {missing}")));
+                ensure!(held > 0, Failure::NotFound("no batch matches".into()));
                 Ok(())
             }
-            Action::Release { place: Place { collection, batch: None }, name } => {
-                let released = call_all(&client, Method::DELETE, &url(&collection, &name), vec![None]).await?.held;
-                anyhow::ensure!(released > 0, Failure::NotFound(format!("there is no hold {name} in {collection}")));
+            Action::Release { place: Place { collection, batch }, name } => {
+                let url = url(&collection, &name) + &query([("batch", batch.as_ref().map(BatchId::as_str))]);
+                let released = call_all(&client, Method::DELETE, &url, vec![None]).await?.held;
+                let place = batch.map_or(collection.to_string(), |batch| batch.to_string());
+                ensure!(released > 0, Failure::NotFound(format!("{place} has no hold {name}")));
                 format.print(&json!({"released": released}), format_args!("released {}", count(released, "batch")))
-            }
-            Action::Release { place, name } => {
-                let answer =
-                    client.delete(&format!("{}/holds/{}", place.batch_url()?, urls::escape(name.as_str()))).await?;
-                format.print_version(answer, format!("released {}", name.as_str())).await
             }
             Action::List { collection } => {
                 let print = |json: &_, HoldInForce { name, batch_count, trash_count }| {

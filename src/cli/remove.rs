@@ -1,11 +1,12 @@
 //! `batchvault rm` and `batchvault redact`.
 
+use anyhow::anyhow;
 use reqwest::Method;
 use serde_json::json;
 
 use super::{
     client::{Place, Server},
-    output::{Format, count},
+    output::{self, Format, count},
 };
 use crate::{
     batches::{Redacted, Redaction},
@@ -78,6 +79,12 @@ impl Redact {
             Redaction { attributes: attributes.into_iter().collect(), names: names.into_iter().collect(), reason };
         let answer = server.client()?.write(Method::POST, &(place.batch_url()? + "/redact"), Some(&redaction)).await?;
         let redacted: Redacted = answer.json().await?;
+        for name in &redacted.unknown_attributes {
+            output::warn(&anyhow!("nothing in this batch has had an attribute {name}; letter case counts"));
+        }
+        if redacted.blanked == 0 && !redaction.names.is_empty() {
+            output::warn(&anyhow!("no event of this batch has such a name; letter case counts"));
+        }
         let version = redacted.version.map(|version| format!(", as version {version}")).unwrap_or_default();
         format.print(&redacted, format_args!("redacted{version}; {} blanked", count(redacted.blanked, "event")))
     }

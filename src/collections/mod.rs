@@ -12,7 +12,7 @@ use crate::{
     index::Direction,
     log,
     model::{Action, Clock, CollectionName, Event, Origin, Policy, PolicyChange, Time, Totals, TrashDelay},
-    receipts::{Once, Receipts},
+    receipts::{Once, Receipts, unfit_receipt},
     schema::{Answer, COLLECTIONS, COUNTERS, CollectionRow, UPLOADS},
 };
 
@@ -143,10 +143,10 @@ impl Collections {
             let before = seen.value.as_ref();
             let created = before.is_none();
             let row = CollectionRow {
-                created_at: before.map_or(now, |row| row.created_at),
                 policy: policy.clone().into(),
                 longer_delays: before
                     .map_or(Vec::new(), |row| row.trash_delay().changed_to(policy.trash_seconds, now).longer),
+                ..before.cloned().unwrap_or(CollectionRow::new(now))
             };
             let mut write = Write::default();
             write.replace(&seen, row.clone());
@@ -162,7 +162,7 @@ impl Collections {
         };
         let (Once::First(answer) | Once::Repeat(answer)) = receipt.once(self.db.transact(plan)).await?;
         let Answer::Collection { row, totals, trash_count, trash_bytes, created } = answer else {
-            return Err(Error::damaged_index("a receipt does not fit its request"));
+            return Err(unfit_receipt());
         };
         let totals = (totals.into(), TrashTotals { trash_count, trash_bytes });
         Ok(PolicySet { collection: Collection::new(name, row, totals), was_created: created })

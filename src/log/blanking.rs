@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Log, LogName, listing::parse};
+use super::{Log, LogName, listing::detail_of};
 use crate::{
     db::Write,
     error::Result,
@@ -28,10 +28,6 @@ pub struct Named {
     pub more_after: Option<Seq>,
 }
 
-fn bytes_of(row: &EntryRow) -> usize {
-    row.record.len() + row.detail.as_ref().map_or(0, String::len)
-}
-
 impl Log {
     /// Finds the entries after this one that have a wanted name, those of the outbox included.
     pub async fn entries_naming(
@@ -41,16 +37,16 @@ impl Log {
         after: Seq,
     ) -> Result<Named> {
         let log = LogName::from(&address.collection);
-        self.catch_up(&log).await?;
+        let last = self.checkpoint(&log).await?.seq;
         let mut named = Named::default();
-        let mut scan = self.db.scan(LOG_BY_BATCH.of(&log).under(&address.batch).all().after(&after));
+        let mut scan = self.db.scan(LOG_BY_BATCH.of(&log).under(&address.batch).all().after(&after).through(&last));
         while !scan.is_finished() && named.more_after.is_none() {
             let listed = scan.take(ROWS_AT_ONCE).await?;
             let last = listed.last().map(|(seq, ())| *seq);
             for (seq, row) in self.entries(&log, listed).await? {
-                let detail: Detail = row.detail.as_deref().map(parse).transpose()?.unwrap_or_default();
+                let detail = detail_of(&row)?;
                 if detail.all_names().any(&is_wanted) {
-                    named.bytes += bytes_of(&row);
+                    named.bytes += row.bytes();
                     named.entries.push((seq, row, detail));
                 }
             }
@@ -73,22 +69,21 @@ impl Named {
         for (seq, row, detail) in
             self.entries.iter().filter(|(.., detail)| detail.all_names().any(|name| names.contains(name)))
         {
-            if bytes > EVENT_BYTES {
+            let remains = without(detail, names).map(|rest| serde_json::to_string(&rest).expect("it is plain data"));
+            write.put(LOG.of(log).at(seq), &EntryRow { detail: None, remains, ..row.clone() });
+            if row.detail.is_none() {
+                continue;
+            } else if bytes > EVENT_BYTES {
                 events.push(std::mem::replace(&mut event, redaction.clone()));
                 bytes = 0;
             }
-            bytes += bytes_of(row);
-            write.put(LOG.of(log).at(seq), &EntryRow { detail: None, ..row.clone() });
+            bytes += row.bytes();
             event.record.facts.blanked.push(*seq);
             let said = detail.kept.iter().chain([(seq, detail)]);
             event.detail.kept.extend(said.filter_map(|(seq, detail)| Some((*seq, without(detail, names)?))));
         }
         events.push(event);
-        let name_the_rest = |event: Event| {
-            let rest = event.detail.all_names().unique().cloned().collect_vec();
-            event.naming(&rest)
-        };
-        events.into_iter().map(name_the_rest).collect()
+        events
     }
 }
 

@@ -70,7 +70,7 @@ pub struct Line {
 }
 
 impl Line {
-    pub(super) fn new(seq: Seq, EntryRow { record, detail, hash }: EntryRow) -> Self {
+    pub(super) fn new(seq: Seq, EntryRow { record, detail, hash, .. }: EntryRow) -> Self {
         Self { seq, record, detail, hash }
     }
 }
@@ -101,7 +101,7 @@ pub struct Chain {
     collection: Option<CollectionName>,
     /// The entries that the log must have.
     checkpoints: Vec<Checkpoint>,
-    last: Option<Checkpoint>,
+    last: Checkpoint,
     /// The entries without a detail that no record has listed yet.
     unexplained: BTreeSet<Seq>,
 }
@@ -109,19 +109,16 @@ pub struct Chain {
 impl Chain {
     pub fn new(collection: Option<CollectionName>, mut checkpoints: Vec<Checkpoint>) -> Self {
         checkpoints.sort_by_key(|checkpoint| std::cmp::Reverse(checkpoint.seq));
-        Self { collection, checkpoints, last: None, unexplained: BTreeSet::new() }
+        Self { collection, checkpoints, last: Checkpoint::START, unexplained: BTreeSet::new() }
     }
 
-    /// The first line is entry 1, or the one after the earliest checkpoint.
+    /// For a part of a log, whose first line follows this entry.
+    pub fn after(self, last: Checkpoint) -> Self {
+        Self { last, ..self }
+    }
+
     pub fn follow(&mut self, Line { seq, record, detail, hash }: &Line) -> Result<(), Broken> {
-        let last = match self.last {
-            Some(last) => last,
-            None => {
-                let anchor =
-                    self.checkpoints.last().filter(|anchor| anchor.seq > 0 && Some(anchor.seq) == seq.checked_sub(1));
-                self.reach(anchor.copied().unwrap_or(Checkpoint::START))?
-            }
-        };
+        let last = self.reach(self.last)?;
         let next = last.followed_by(record);
         if *seq != next.seq {
             return broken(next.seq, format!("is missing or out of order: entry {seq} is in its place"));
@@ -129,7 +126,10 @@ impl Chain {
         let claims = serde_json::from_str::<Claims>(record).ok().filter(|_| next.hash == *hash);
         let Some(claims) = claims else { return broken(*seq, "was changed: its hash does not fit") };
         match detail {
-            _ if claims.collection != self.collection => return broken(*seq, "belongs to another log"),
+            _ if claims.collection != self.collection => {
+                let owner = claims.collection.map_or("the store".into(), |name| format!("the collection {name}"));
+                return broken(*seq, format!("belongs to another log, that of {owner}"));
+            }
             Some(detail) if hash_of_detail(detail) != claims.detail_sha256 => {
                 return broken(*seq, "has a changed detail");
             }
@@ -142,7 +142,7 @@ impl Chain {
 
     /// Returns the last entry.
     pub fn finish(mut self) -> Result<Checkpoint, Broken> {
-        let last = self.last.map_or_else(|| self.reach(Checkpoint::START), Ok)?;
+        let last = self.reach(self.last)?;
         match (self.checkpoints.last(), self.unexplained.first()) {
             (Some(beyond), _) => broken(beyond.seq, format!("is missing: the log ends at entry {}", last.seq)),
             (None, Some(seq)) => broken(*seq, "has lost its detail, and no redaction accounts for that"),
@@ -156,6 +156,7 @@ impl Chain {
                 return broken(entry.seq, "does not match the checkpoint: it, or an entry before it, was rewritten");
             }
         }
-        Ok(*self.last.insert(entry))
+        self.last = entry;
+        Ok(entry)
     }
 }

@@ -24,7 +24,7 @@ pub struct Entry {
     pub written: Detail,
     /// The server's own words. An export has them as `note`.
     pub detail: Option<String>,
-    /// A redaction has taken its names and its reason.
+    /// A redaction has taken some of its names.
     pub redacted: bool,
 }
 
@@ -32,16 +32,20 @@ pub(super) fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(|_| Error::damaged_index("an entry of the log cannot be decoded"))
 }
 
+/// Returns as much of an entry's detail as is left.
+pub(super) fn detail_of(row: &EntryRow) -> Result<Detail> {
+    row.detail.as_deref().or(row.remains.as_deref()).map_or(Ok(Detail::default()), parse)
+}
+
 impl Entry {
     fn new(seq: Seq, row: &EntryRow) -> Result<Self> {
         let mut record: Record = parse(&row.record)?;
-        let written = row.detail.as_deref().map(parse).transpose()?;
         Ok(Self {
             seq,
             detail: record.facts.note.take(),
             record,
-            redacted: written.is_none(),
-            written: written.unwrap_or_default(),
+            redacted: row.detail.is_none(),
+            written: Detail { kept: Default::default(), ..detail_of(row)? },
         })
     }
 }
@@ -63,7 +67,7 @@ impl EventFilter {
         self.action.is_none_or(|action| action == record.action)
             && self.overlaps(TimesRow { earliest: record.at, latest: record.at })
             && self.actor.as_ref().is_none_or(is_actor)
-            && self.name.as_ref().is_none_or(|wanted| written.all_names().any(|name| name == wanted))
+            && self.name.as_ref().is_none_or(|wanted| written.names.contains(wanted))
     }
 
     fn overlaps(&self, TimesRow { earliest, latest }: TimesRow) -> bool {
@@ -94,7 +98,7 @@ impl Log {
                 }
                 let entry = Entry::new(seq, &row)?;
                 if filter.accepts(&entry) {
-                    budget.add(row.record.len() + row.detail.map_or(0, |detail| detail.len()));
+                    budget.add(row.bytes());
                     items.push(entry);
                 }
             }

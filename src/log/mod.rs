@@ -25,10 +25,10 @@ pub use self::{
 use self::{repeats::Repeats, sequencer::Passes};
 pub use crate::schema::LogName;
 use crate::{
-    db::{Db, Write},
+    db::{Attempt, Db, Plan, Seen, Write},
     error::Result,
-    model::{Action, Clock, Event, Time},
-    schema::{LOG_HEAD, put_event},
+    model::{Action, Clock, CollectionName, Event, Time},
+    schema::{CollectionRow, LOG_HEAD, put_event},
 };
 
 /// Orders the events of one instant. Its random start keeps servers apart.
@@ -61,7 +61,30 @@ impl Log {
     /// Makes durable events that belong to no change, such as reads. A repeat of a denial or of a link's use is only
     /// counted.
     pub async fn append(&self, log: impl Into<LogName>, events: impl IntoIterator<Item = Event>) -> Result<()> {
-        let log = log.into();
+        self.try_append(log.into(), events, None).await.map(drop)
+    }
+
+    /// Does the same as [`Self::append`], for events that name files which were found under this row of their
+    /// collection. Where a redaction may have missed them, the files must be looked up again.
+    pub async fn append_found<T>(
+        &self,
+        (collection, row): (&CollectionName, &Seen<CollectionRow>),
+        events: Vec<Event>,
+        found: T,
+    ) -> Result<Plan<T>> {
+        let has_names = events.iter().any(|event| !event.detail.names.is_empty());
+        Ok(match self.try_append(collection.into(), events, has_names.then_some(row)).await? {
+            Attempt::Applied(_) => Plan::Done(found),
+            Attempt::Lost => Plan::Again,
+        })
+    }
+
+    async fn try_append(
+        &self,
+        log: LogName,
+        events: impl IntoIterator<Item = Event>,
+        expected: Option<&Seen<CollectionRow>>,
+    ) -> Result<Attempt> {
         let mut write = Write::default();
         let mut firsts = Vec::new();
         for event in events {
@@ -73,9 +96,10 @@ impl Log {
             }
             record(&mut write, log.clone(), event);
         }
-        self.db.write(write).await?;
-        firsts.into_iter().for_each(|first| self.repeats.begin(first));
-        Ok(())
+        expected.filter(|_| !write.is_empty()).inspect(|row| write.expect(row));
+        let attempt = self.db.attempt(write).await?;
+        firsts.into_iter().filter(|_| attempt != Attempt::Lost).for_each(|first| self.repeats.begin(first));
+        Ok(attempt)
     }
 
     /// Records the counts of repeats whose minute is over by this time.

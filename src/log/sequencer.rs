@@ -139,7 +139,7 @@ impl<'a> Tail<'a> {
     /// Adds an entry whose record has its number already.
     pub fn chain(&mut self, at: Time, batch: Option<BatchId>, record: String, detail: Option<String>) {
         let Checkpoint { seq, hash } = self.last().followed_by(&record);
-        self.write.put(LOG.of(self.log).at(&seq), &EntryRow { record, detail, hash });
+        self.write.put(LOG.of(self.log).at(&seq), &EntryRow { record, detail, hash, remains: None });
         if let Some(batch) = batch {
             self.write.put(LOG_BY_BATCH.of(self.log).at(&(batch, seq)), &());
         }

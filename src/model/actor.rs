@@ -5,6 +5,8 @@ use std::{net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Time;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Actor {
     /// The token's name.
@@ -58,6 +60,8 @@ pub struct Origin {
     pub actor: Actor,
     pub idempotency_key: Option<String>,
     pub may_create_collection: bool,
+    /// What is older was written by another token, even one of this name.
+    pub token_created_at: Time,
     /// It is `false` for a caller who may only append.
     pub may_overwrite: bool,
 }

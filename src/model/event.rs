@@ -165,9 +165,10 @@ pub struct Detail {
     pub names: Vec<FileName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    /// What the entries that a redaction has blanked said apart from the redacted names, by their `seq`.
+    /// What the entries that a redaction has blanked said apart from the redacted names, by their `seq`. Only an
+    /// export has it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schema(value_type = HashMap<String, Object>)]
+    #[schema(ignore, value_type = Object)]
     pub kept: BTreeMap<Seq, Detail>,
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     db::{Db, Seen, Slot, Sum, Write},
-    error::{Refusal, Result},
+    error::{Error, Refusal, Result},
     model::{Address, Clock, CollectionName, Digest, Origin, Time},
     schema::{Answer, RECEIPT_SUMS, RECEIPTS, RECEIPTS_BY_BATCH, RECEIPTS_BY_EXPIRY, ReceiptRow},
 };
@@ -31,6 +31,10 @@ pub struct Receipt<'a> {
 pub enum Once<T> {
     First(T),
     Repeat(Answer),
+}
+
+pub fn unfit_receipt() -> Error {
+    Error::damaged_index("a receipt does not fit its request")
 }
 
 /// A key belongs to one token.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{CollectionRow, Life, ReceiptRowV1, StoredBlob, StoredHold, StoredLocation, StoredRetention, TotalsRow};
 use crate::{
     db::record,
-    model::{Address, BatchId, Digest, Time, Version},
+    model::{Address, BatchId, ColumnName, Digest, Time, Version},
 };
 
 /// A collection's totals are spread over this many rows a column, so that commits do not queue on one.
@@ -68,6 +68,13 @@ pub enum Answer {
     Redacted {
         version: Option<Version>,
         blanked: u64,
+        unknown_attributes: Vec<ColumnName>,
+    },
+    Held {
+        count: u64,
+        missing: Vec<BatchId>,
+        full: Vec<BatchId>,
+        next_cursor: Option<String>,
     },
 }
 

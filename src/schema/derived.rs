@@ -40,7 +40,7 @@ pub fn derived_rows(address: &Address, head: &HeadRow, listings: Listings) -> Ro
     }
 
     if let Some(due) = retention.due_at() {
-        rows.insert(BATCHES_BY_EXPIRY.of(collection).at(&(due, batch.clone())), &head.totals().into());
+        rows.insert(BATCHES_BY_EXPIRY.of(collection).at(&(life.delayed(due), batch.clone())), &head.totals().into());
     }
     let kept_generation = life.surplus.map_or(life.oldest_generation, |surplus| surplus.kept_generation);
     if life.generation > kept_generation && !retention.hold {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{PackRow, StoredActor, StoredHold, StoredTrashReason};
 use crate::{
     db::record,
-    model::{Attributes, ColumnName, File, FileName, Hold, Retention, Time, Totals, TrashId, Version},
+    model::{Attributes, ColumnName, File, FileName, Hold, Retention, Time, Totals, TrashDelay, TrashId, Version},
 };
 
 /// Counts the uses of one id, from 1.
@@ -117,6 +117,11 @@ impl Life {
     /// Returns when the delay began for something that was given up at this time.
     pub fn delayed(&self, given_up: Time) -> Time {
         given_up.max(self.freed_at.unwrap_or(given_up))
+    }
+
+    /// Starting the delay again never brings this forward, though the delay may be shorter by then.
+    pub fn erase_at(&self, given_up: Time, delay: &TrashDelay) -> Time {
+        delay.erase_at(given_up).max(delay.erase_at(self.delayed(given_up)))
     }
 
     /// Returns what all of it costs.
@@ -268,5 +273,9 @@ impl Trashed {
     /// Returns when the trash's delay began, unless a hold has stopped it.
     pub fn waiting_since(&self) -> Option<Time> {
         self.life.holds.is_empty().then(|| self.life.delayed(self.deleted_at))
+    }
+
+    pub fn erase_at(&self, delay: &TrashDelay) -> Option<Time> {
+        self.life.holds.is_empty().then(|| self.life.erase_at(self.deleted_at, delay))
     }
 }

@@ -90,8 +90,16 @@ pub struct EntryRow {
     /// It is `None` once redacted.
     pub detail: Option<String>,
     pub hash: Digest,
+    /// What a redacted detail said apart from the redacted names, for listings. The redaction's entry is its proof.
+    pub remains: Option<String>,
 }
 record!(EntryRow, version 1, pages of 256);
+
+impl EntryRow {
+    pub fn bytes(&self) -> usize {
+        self.record.len() + self.detail.as_ref().or(self.remains.as_ref()).map_or(0, String::len)
+    }
+}
 
 /// The last entry. Whoever adds entries expects this row.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -42,12 +42,14 @@ pub struct CollectionRow {
     pub policy: StoredPolicy,
     /// Each longer `trash_seconds` that still protects something, after the time that it ended.
     pub longer_delays: Vec<(Time, u64)>,
+    /// It moves before a redaction searches the log, so a read that began earlier cannot add a name behind it.
+    pub name_redactions: u64,
 }
 record!(CollectionRow, version 2, after CollectionRowV1);
 
 impl CollectionRow {
     pub fn new(created_at: Time) -> Self {
-        Self { created_at, policy: Policy::default().into(), longer_delays: Vec::new() }
+        Self { created_at, policy: Policy::default().into(), longer_delays: Vec::new(), name_redactions: 0 }
     }
 
     pub fn trash_delay(&self) -> TrashDelay {

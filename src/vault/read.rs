@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use parking_lot::Mutex;
+
 use super::Admitted;
 use crate::{
     access::Link,
@@ -34,16 +36,21 @@ impl AsReader {
     }
 
     /// Makes a link to what a query finds, and records that. `sign` gets the version to pin.
-    pub async fn share(&self, query: &Query, sign: impl FnOnce(Version) -> Link) -> Result<(Version, Link)> {
+    pub async fn share(&self, query: &Query, sign: impl Fn(Version) -> Link) -> Result<(Version, Link)> {
         let Admitted { parts, collection, origin, .. } = &self.0;
-        let version = parts.reader.look_up(collection, query).await?.batch.version;
-        let link = sign(version);
-        let event = Event::new(Action::Link, &origin.actor, parts.settings.clock.now()).with(|facts| {
-            facts.link = Some(link.id.clone());
-            facts.expires_at = Some(link.expires_at);
-        });
-        parts.log.append(collection, [event.about(&query.batch, Some(version)).naming(query.files.names())]).await?;
-        Ok((version, link))
+        let signed = Mutex::new(None);
+        let event = |reading: &Reading| {
+            let version = reading.batch.version;
+            let link = sign(version);
+            let event = Event::new(Action::Link, &origin.actor, parts.settings.clock.now()).with(|facts| {
+                facts.link = Some(link.id.clone());
+                facts.expires_at = Some(link.expires_at);
+            });
+            *signed.lock() = Some((version, link));
+            Some(event.about(&query.batch, Some(version)).naming(query.files.names()))
+        };
+        parts.reader.look_up(collection, query, event).await?;
+        Ok(signed.into_inner().expect("what was found has been recorded"))
     }
 
     pub async fn download(

@@ -36,7 +36,7 @@ impl AsDeleter {
         let Admitted { parts, origin, .. } = &self.0;
         let address = self.0.address(batch);
         let purged = parts.remover.purge(&parts.reader, origin, (&address, name), precondition).await;
-        self.0.shown(purged, &Change::default()).inspect(|_| parts.previews.forget(&address))
+        self.0.shown(purged, &Change::default()).await.inspect(|_| parts.previews.forget(&address))
     }
 
     pub async fn redact(&self, batch: BatchId, redaction: &Redaction, precondition: &Precondition) -> Result<Redacted> {
@@ -48,7 +48,7 @@ impl AsDeleter {
     }
 
     pub async fn restore(&self, id: TrashId) -> Result<Committed> {
-        self.0.shown(self.0.parts.trash.restore(&self.0.origin, &self.0.collection, id).await, &Change::default())
+        self.0.shown(self.0.parts.trash.restore(&self.0.origin, &self.0.collection, id).await, &Change::default()).await
     }
 
     pub async fn erase(&self, id: TrashId) -> Result<()> {
@@ -70,7 +70,7 @@ impl AsKeeper {
     ) -> Result<Committed> {
         let Admitted { parts, origin, .. } = &self.0;
         let changed = parts.holds.change_one(origin, (&self.0.address(batch), name), change, precondition).await;
-        self.0.shown(changed, &Change::default())
+        self.0.shown(changed, &Change::default()).await
     }
 
     /// Choosing by a search would tell what is stored, so it needs the right to read too.
@@ -86,7 +86,7 @@ impl AsKeeper {
             self.0.require(&[Right::Read])?;
         }
         self.0
-            .paged(parts.holds.change_many(&origin.actor, (collection, name), change, chosen, paging))
+            .paged(parts.holds.change_many(origin, (collection, name), change, chosen, paging))
             .await
             .map(Reserved::into_value)
     }

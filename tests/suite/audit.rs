@@ -106,7 +106,7 @@ fn a_denial_goes_to_the_log_of_the_callers_own_collection_or_else_to_the_stores(
     assert_eq!(denials("events"), json!([["reader", "delete", "a", null], ["reader", "delete", "a", 2]]));
     assert_eq!(
         denials("/v1/events"),
-        json!([["stranger", "read", null, null], ["stranger", "admin", null, null], ["reader", "admin", null, null]])
+        json!([["stranger", "read", "a", null], ["stranger", "admin", null, null], ["reader", "admin", null, null]])
     );
     assert_eq!(server.all("events?")[0]["detail"], "DELETE /v1/collections/{collection}/batches/{batch}/files/{name}");
     server.get("/v1/collections/loans/events").is(404);
@@ -297,7 +297,9 @@ fn verify_accepts_an_export_however_it_was_saved_and_refuses_every_forgery() {
 
     server.store("c", [("f", "x")]);
     let later = server.get(&format!("events/export?after={}", lines.len())).is(200).bytes;
-    verify(&later, &arguments, 0);
+    verify(&later, &arguments, 7);
+    assert!(verify(&later, &format!("claims --after {checkpoint}"), 0).0.contains("from entry"));
+    verify(b"", &format!("claims --after {checkpoint}"), 0);
     verify(&later, "claims", 7);
 }
 
@@ -341,4 +343,15 @@ fn commits_go_on_while_the_head_of_the_log_is_locked() {
     in_parallel(8, |n| server.store(&n.to_string(), [("f", "x")]));
     server.runtime.block_on(client.batch_execute("COMMIT")).unwrap();
     assert_versions_in_order(&server);
+}
+
+#[test]
+fn a_change_of_nothing_is_a_read_and_a_download_that_is_refused_is_none() {
+    let server = Server::start();
+    server.put("").json(json!({"audit_reads": true})).is(201);
+    server.store("a", [("f", "x")]);
+    server.get("batches/a/archive?name=f&name=other").is(404);
+    assert_eq!(server.all("events?action=read"), json!([]));
+    server.patch("batches/a", json!({})).is(200);
+    assert_eq!(server.all("events?action=read")[0]["kind"], "metadata");
 }

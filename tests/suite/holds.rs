@@ -222,4 +222,58 @@ fn the_commands_set_list_and_release_holds() {
         ["listed", "one"]
     );
     cli(&folder, "rm claims/b").against(&server).exits(5);
+    cli(&folder, "hold set claims typo --where kk=b").against(&server).exits(3);
+
+    server.trash("007");
+    server.store("007", [("f", "x")]);
+    assert_eq!(run("hold set claims/007 both"), "held 2 batches\n");
+    server.delete("batches/007/holds/both").is(200);
+    server.delete("batches/007?purge=true").refused(409, "the trash has a batch");
+    assert_eq!(run("hold release claims/007 both"), "released 1 batch\n");
+}
+
+#[test]
+fn a_hold_or_a_restore_never_brings_an_erasure_forward() {
+    let server = Server::start();
+    server.put("").json(json!({"keep_versions": 1})).is(201);
+    for (batch, content) in ["deleted", "held", "restored"].into_iter().flat_map(|batch| [(batch, "1"), (batch, "2")]) {
+        server.store(batch, [("f", content)]);
+    }
+    let entry = server.trash("restored");
+    server.trash("deleted");
+    let promised = server.json("trash?batch=deleted")["items"][0]["erase_at"].clone();
+    server.advance(DAY);
+    server.patch("", json!({"trash_seconds": 0})).is(200);
+    server.advance(DAY);
+    server.post("holds/h").json(json!({"batches": ["deleted", "held"]})).is(200);
+    server.delete("holds/h").is(200);
+    server.post(&format!("{entry}/restore")).is(200);
+    let state = |status| {
+        server.sweep();
+        for batch in ["held", "restored"] {
+            server.get(&format!("batches/{batch}?version=1")).is(status);
+        }
+        server.json("trash")["items"][0]["erase_at"].clone()
+    };
+    assert_eq!(state(200), promised);
+    server.advance(WEEK);
+    assert_eq!(state(410), Value::Null);
+}
+
+#[test]
+fn a_call_on_many_passes_a_full_batch_and_is_applied_once() {
+    let server = Server::start();
+    for batch in ["a", "b", "c"] {
+        server.store(batch, [("f", "x")]);
+    }
+    (0..32).for_each(|number| drop(hold(&server, "b", &format!("h{number}"))));
+    let answer = server.post("holds/suit").json(json!({"prefix": ""})).header("idempotency-key", "1").is(200).json();
+    assert_eq!(answer, json!({"held": 2, "full": ["b"], "next_cursor": null}));
+    server.post("holds/suit").json(json!({"prefix": "a"})).header("idempotency-key", "1").is(422);
+
+    let release = || server.delete("holds/suit").header("idempotency-key", "2").is(200).json()["released"].clone();
+    assert_eq!(release(), 2);
+    hold(&server, "a", "suit");
+    assert_eq!(release(), 2);
+    assert_eq!(server.json("batches/a")["hold"], true);
 }

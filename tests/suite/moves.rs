@@ -199,3 +199,15 @@ fn the_commands_copy_and_move() {
     );
     cli(std::env::temp_dir(), "mv claims/a claims/c f").against(&server).exits(3);
 }
+
+#[test]
+fn a_file_that_replaces_another_has_only_its_own_attributes_and_the_command_asks_first() {
+    let server = Server::start();
+    for (batch, attributes) in [("a", json!({"page": 1})), ("b", json!({"claimant": "Jones"}))] {
+        server.store(batch, [("p1", batch)]);
+        server.patch(&format!("batches/{batch}"), json!({"files": {"p1": {"attributes": attributes}}})).is(200);
+    }
+    cli(std::env::temp_dir(), "mv claims/a claims/b p1").against(&server).exits(5);
+    cli(std::env::temp_dir(), "mv claims/a claims/b p1 --overwrite").against(&server).succeeds();
+    assert_eq!(server.json("batches/b")["files"][0]["attributes"], json!({"page": 1}));
+}

@@ -47,7 +47,7 @@ fn an_attribute_leaves_every_read_at_once_and_every_byte_after_a_sweep() {
         assert!(peer.get("batches/a").is(200).text().contains("SECRET"));
 
         let answer = redact(&server, json!({"attributes": ["ssn"], "reason": "Typed by mistake"})).is(200).json();
-        assert_eq!(answer, json!({"version": 10, "blanked": 0}));
+        assert_eq!(answer, json!({"version": 10, "blanked": 0, "unknown_attributes": []}));
         assert_hidden(&peer);
         // None of these may carry the value into a new row.
         server.patch("batches/a", json!({"restore": 7})).is(200);
@@ -121,12 +121,17 @@ fn a_name_leaves_the_log_which_keeps_the_other_names_and_its_proof() {
     assert_eq!(redact(&server, json!({"names": ["SECRET-1"]})).is(200).json()["blanked"], 6);
     let events = server.all("events?");
     assert!(!events.to_string().contains("SECRET-1"));
-    assert_eq!(
-        json!([events[0]["blanked"], events[0]["kept"]]),
-        json!([[2, 3, 4, 5, 6, 7], {"2": {"names": ["SECRET-2", "kept"]}}])
-    );
+    assert_eq!(json!([events[0]["blanked"], events[0]["names"]]), json!([[2, 3, 4, 5, 6, 7], []]));
+    assert_eq!(server.all("events?name=kept&action=write")[0]["names"], json!(["SECRET-2", "kept"]));
     assert_eq!(redact(&server, json!({"names": ["*"]})).is(200).json()["blanked"], 2);
-    assert_eq!(server.all("events?name=kept")[0]["kept"]["2"], json!({"names": ["kept"]}));
+    let upload = &server.all("events?name=kept")[0];
+    assert_eq!(json!([upload["seq"], upload["names"], upload["redacted"]]), json!([2, ["kept"], true]));
+    assert!(server.get("events/export").is(200).text().contains(r#"\"kept\":{\"2\":{\"names\":[\"kept\"]}}"#));
+    assert!(cli(std::env::temp_dir(), "audit list claims").against(&server).succeeds().contains("\"kept\" (redacted)"));
+    // Looking for a name does not put it back.
+    for path in ["history/SECRET-1", "files/SECRET-1", "archive?name=SECRET-1"] {
+        server.get(&format!("batches/a/{path}")).is(404);
+    }
 
     server.reclaim();
     server.dump().assert_erased("SECRET");
@@ -212,4 +217,38 @@ fn a_redaction_may_be_overtaken_at_any_call_by_writes_that_use_the_value_or_the_
             return;
         }
     }
+}
+
+#[test]
+fn reads_that_race_a_redaction_leave_no_name_behind_it() {
+    let server = Server::start();
+    server.put("").json(json!({"audit_reads": true})).is(201);
+    for round in 0..15 {
+        let batch = &format!("b{round}");
+        server.store(batch, [("SECRET", "x")]);
+        let request = json!({"items": vec![json!({"batch": batch, "names": ["SECRET"]}); 200]});
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| server.post("multiget").json(request.clone()).is(200));
+            }
+            server.purge(batch, "SECRET");
+            server.post(&format!("batches/{batch}/redact")).json(json!({"names": "SECRET"})).is(200);
+        });
+    }
+    assert!(!server.get("events/export").is(200).text().contains("SECRET"));
+}
+
+#[test]
+fn a_mistyped_redaction_says_so_and_its_receipt_confirms_no_name() {
+    let server = Server::start();
+    server.store("a?attribute=ssn=1", [("f", "x")]);
+    server.patch("batches/a", json!({"files": {"f": {"attributes": {"page": 1}}}})).is(200);
+    let request = |name| json!({"attributes": ["SSN", "page", "ssn"], "names": [name]});
+    for name in ["one", "another"] {
+        let answer = redact(&server, request(name)).header("idempotency-key", "k").is(200).json();
+        assert_eq!(answer["unknown_attributes"], json!(["SSN"]));
+    }
+    let (_, complaint) =
+        cli(std::env::temp_dir(), "redact claims/a --attribute SSN --name nope").against(&server).exits(0);
+    assert!(complaint.contains("attribute \"SSN\"") && complaint.contains("no event"), "{complaint}");
 }

@@ -232,3 +232,14 @@ fn a_token_shows_the_hour_of_its_last_use() {
         assert_eq!(last_used(), hour);
     }
 }
+
+#[test]
+fn a_token_does_not_own_what_an_earlier_one_of_its_name_wrote() {
+    let server = Server::start();
+    server.put("").json(json!({})).is(201);
+    server.grant("scanner", "claims", &["append"]).store("a?attribute=ssn=123", [("f", "x")]);
+    server.delete("/v1/tokens/scanner").is(204);
+    server.advance(DAY);
+    let later = server.grant("scanner", "claims", &["append"]);
+    later.patch("batches/a", json!({"attributes": {"ssn": "123"}})).is(403);
+}

@@ -202,7 +202,7 @@ fn format_1_gives_its_holds_a_name_its_events_a_chain_and_the_trash_nothing() {
     assert!(server.proven_records().iter().map(time).is_sorted());
 
     for stage in STAGES {
-        for batch in ["purged", "deleted"] {
+        for batch in ["purged", "deleted", "reborn"] {
             server.post(&format!("batches/{batch}-{stage}/redact")).json(json!({"names": "*"})).is(200);
         }
     }

@@ -10,8 +10,8 @@ use super::{Commit, Committer, load::Loaded, plan::Changes};
 use crate::{
     batches::Mutation,
     error::{Denial, Error, Result},
-    model::{Address, Attributes, ColumnName, File, FileName, Right, Version},
-    schema::{ATTRIBUTES, Life, VERSIONS},
+    model::{Address, Attributes, ColumnName, File, FileName, Origin, Right, Version},
+    schema::{ATTRIBUTES, Life, VERSIONS, VersionRow},
 };
 
 const VERSIONS_AT_ONCE: usize = 64;
@@ -43,6 +43,10 @@ impl Commit<'_> {
     }
 }
 
+fn is_by(version: &VersionRow, origin: &Origin) -> bool {
+    version.actor.name == origin.actor.name && version.clock.unwrap_or(version.at) >= origin.token_created_at
+}
+
 /// Returns the attributes that `after` no longer has as they were.
 fn overwritten(before: &Attributes, after: &Attributes) -> impl Iterator<Item = ColumnName> {
     let existing: HashSet<&str> = before.entries().map(|(name, _)| name).collect();
@@ -54,12 +58,12 @@ impl Committer {
     pub(super) async fn check_own(&self, commit: &Commit<'_>, mutation: &Mutation, loaded: &Loaded) -> Result<()> {
         let Ok(life) = mutation.visible() else { return Ok(()) };
         let address = &mutation.address;
-        let actor = &commit.origin.actor.name;
+        let origin = commit.origin;
         let table = VERSIONS.of_life(address, life.number);
         for few in loaded.files.values().unique_by(|entry| entry.version).collect_vec().chunks(VERSIONS_AT_ONCE) {
             let rows = self.db.get(few.iter().map(|entry| table.at(&entry.version)).collect_vec()).await?;
             if let Some((entry, _)) =
-                few.iter().zip(rows).find(|(_, row)| row.as_ref().is_none_or(|row| row.actor.name != *actor))
+                few.iter().zip(rows).find(|(_, row)| row.as_ref().is_none_or(|row| !is_by(row, origin)))
             {
                 return Err(commit.denial_of_file(&entry.name));
             }
@@ -68,7 +72,7 @@ impl Committer {
         let sent = &commit.edit.change.attributes;
         let existing: HashSet<&str> = mutation.attributes.entries().map(|(name, _)| name).collect();
         let touched = sent.entries().map(|(name, _)| name).filter(|name| existing.contains(name)).collect();
-        let foreign = self.first_set_by_other(address, life, touched, actor).await?;
+        let foreign = self.first_set_by_other(address, life, touched, origin).await?;
         let mut merged = mutation.attributes.clone();
         merged.merge(sent);
         match foreign.map(ColumnName::stored).or_else(|| overwritten(&mutation.attributes, &merged).next()) {
@@ -83,7 +87,7 @@ impl Committer {
         address: &Address,
         life: &Life,
         mut names: BTreeSet<&'a str>,
-        actor: &str,
+        origin: &Origin,
     ) -> Result<Option<&'a str>> {
         let table = VERSIONS.of_life(address, life.number);
         let mut changes = self.db.scan(ATTRIBUTES.of_life(address, life.number).all()).backward();
@@ -93,7 +97,7 @@ impl Committer {
                 self.db.get(versions.iter().map(|version| table.at(version)).collect_vec()).await?.into_iter().flatten()
             {
                 let set = row.summary.attributes.iter().filter_map(|name| names.take(name.as_str())).collect_vec();
-                if !set.is_empty() && *row.actor.name != *actor {
+                if !set.is_empty() && !is_by(&row, origin) {
                     return Ok(set.first().copied());
                 }
             }

@@ -138,7 +138,7 @@ fn upload(
 fn inherit(files: &mut Files, originals: &Files) {
     for (name, original) in originals {
         let Some(file) = files.get_mut(name) else { continue };
-        file.attributes.merge(&original.attributes);
+        file.attributes = original.attributes.clone();
         file.modified_at = original.modified_at;
     }
 }

@@ -107,7 +107,7 @@ impl Committer {
         let targets = files.into_iter().into_group_map();
         let query =
             Query { batch: batch.clone(), at, files: Selection::named(targets.keys().copied().cloned().collect()) };
-        let reading = self.reader.look_up(collection, &query).await?;
+        let reading = self.reader.look_up(collection, &query, |_| None).await?;
         let found = reading.files.clone();
         let life = reading.life;
         let version = reading.batch.version;

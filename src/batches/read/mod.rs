@@ -27,12 +27,12 @@ pub use self::{
 };
 use super::{Heads, attribute_slot, heads::lost_row};
 use crate::{
-    db::{Db, Lookup, Plan, Slot, cursor},
+    db::{Db, Lookup, Plan, Seen, Slot, cursor},
     error::{Error, Missing, Result},
     log::Log,
     memory::{Memory, Reservation, Reserved},
-    model::{Actor, Batch, Clock, CollectionName, Event, FileEntry, FileName, Policy, ReadKind},
-    schema::{AttributesRow, FILES, FileRow, HEADS, HeadRow, LifeNumber},
+    model::{Actor, Batch, Clock, CollectionName, Event, FileEntry, FileName, ReadKind},
+    schema::{AttributesRow, CollectionRow, FILES, FileRow, HEADS, HeadRow, LifeNumber},
 };
 
 const CONCURRENT_SCANS: usize = 8;
@@ -73,7 +73,7 @@ pub struct Resolved {
     /// A query that cannot be answered leaves the others standing. Where metadata is wanted and there is much of it,
     /// only the first queries are answered, and the caller asks for the rest afterwards.
     pub readings: Vec<Result<Reading>>,
-    policy: Policy,
+    collection: Seen<CollectionRow>,
 }
 
 /// A query whose names are known.
@@ -103,16 +103,24 @@ impl Reader {
         query: &Query,
         kind: ReadKind,
     ) -> Result<Reserved<Reading>> {
-        only(self.read_many(actor, collection, std::slice::from_ref(query), kind).await?)
+        let events = |resolved: &Resolved| {
+            let is_whole = resolved.readings.iter().flatten().all(|reading| reading.missing.is_empty());
+            if is_whole { self.events_of(actor, std::slice::from_ref(query), kind, resolved) } else { Vec::new() }
+        };
+        only(self.recorded(collection, std::slice::from_ref(query), kind.into(), events).await?)
     }
 
-    /// Does the same as [`Self::read`], for a caller that records an event of its own.
-    pub async fn look_up(&self, collection: &CollectionName, query: &Query) -> Result<Reserved<Reading>> {
-        only(
-            self.resolve(collection, std::slice::from_ref(query), Wanted::Content)
-                .await?
-                .map(|resolved| resolved.readings),
-        )
+    /// Does the same as [`Self::read`], but records only what `event` says of the reading, whatever the policy.
+    pub async fn look_up(
+        &self,
+        collection: &CollectionName,
+        query: &Query,
+        event: impl Fn(&Reading) -> Option<Event>,
+    ) -> Result<Reserved<Reading>> {
+        let events = |resolved: &Resolved| {
+            resolved.readings.iter().flatten().filter(|reading| reading.missing.is_empty()).filter_map(&event).collect()
+        };
+        only(self.recorded(collection, std::slice::from_ref(query), Wanted::Content, events).await?)
     }
 
     /// Does the same as [`Self::resolve`], and audits the reads.
@@ -123,18 +131,41 @@ impl Reader {
         queries: &[Query],
         kind: ReadKind,
     ) -> Result<Reserved<Vec<Result<Reading>>>> {
-        let wanted = if kind == ReadKind::Metadata { Wanted::Metadata } else { Wanted::Content };
-        let resolved = self.resolve(collection, queries, wanted).await?;
-        if resolved.policy.audit_reads || actor.link().is_some() {
-            let events = queries.iter().zip(&resolved.readings).filter_map(|(query, reading)| {
-                let Reading { batch, files, .. } = reading.as_ref().ok()?;
-                let named = files.entries.iter().filter(|_| matches!(query.files, Selection::Named(_)));
-                let event = Event::read(kind, actor, self.clock.now()).about(&batch.batch, Some(batch.version));
-                Some(event.naming(named.map(|entry| &entry.name)))
-            });
-            Box::pin(self.log.append(collection, events.collect_vec())).await?;
-        }
-        Ok(resolved.map(|resolved| resolved.readings))
+        self.recorded(collection, queries, kind.into(), |resolved| self.events_of(actor, queries, kind, resolved)).await
+    }
+
+    fn events_of(&self, actor: &Actor, queries: &[Query], kind: ReadKind, resolved: &Resolved) -> Vec<Event> {
+        let audits_reads = resolved.collection.value.as_ref().is_some_and(|row| row.policy.audit_reads);
+        let audited = queries.iter().zip(&resolved.readings).filter(|_| audits_reads || actor.link().is_some());
+        let events = audited.filter_map(|(query, reading)| {
+            let Reading { batch, files, .. } = reading.as_ref().ok()?;
+            let named = files.entries.iter().filter(|_| matches!(query.files, Selection::Named(_)));
+            let event = Event::read(kind, actor, self.clock.now()).about(&batch.batch, Some(batch.version));
+            Some(event.naming(named.map(|entry| &entry.name)))
+        });
+        events.collect()
+    }
+
+    async fn recorded(
+        &self,
+        collection: &CollectionName,
+        queries: &[Query],
+        wanted: Wanted,
+        events: impl Fn(&Resolved) -> Vec<Event>,
+    ) -> Result<Reserved<Vec<Result<Reading>>>> {
+        let plan = || async {
+            let Plan::Done(Reserved { value, reservation }) = self.try_resolve(collection, queries, wanted).await?
+            else {
+                return Ok(Plan::Again);
+            };
+            let events = events(&value);
+            let readings = reservation.holding(value.readings);
+            if events.is_empty() {
+                return Ok(Plan::Done(readings));
+            }
+            Box::pin(self.log.append_found((collection, &value.collection), events, readings)).await
+        };
+        self.db.transact(plan).await
     }
 
     pub async fn resolve(
@@ -153,7 +184,7 @@ impl Reader {
         wanted: Wanted,
     ) -> Result<Plan<Reserved<Resolved>>> {
         let mut reservation = self.memory.reserve(Query::lookup_bytes(queries)?).await?;
-        let Some((policy, mut targets)) = self.find_targets(collection, queries).await? else { return Ok(Plan::Again) };
+        let Some((row, mut targets)) = self.find_targets(collection, queries).await? else { return Ok(Plan::Again) };
         check_size(&mut targets, wanted)?;
         grow_for(&mut reservation, &targets, wanted).await?;
 
@@ -172,7 +203,7 @@ impl Reader {
                 Err(refusal) => Err(refusal),
             });
         }
-        Ok(Plan::Done(reservation.holding(Resolved { readings, policy })))
+        Ok(Plan::Done(reservation.holding(Resolved { readings, collection: row })))
     }
 
     /// The outer result is a fault, and the inner one the refusal of this query alone.

@@ -5,7 +5,7 @@ use crate::{
     db::Paging,
     error::{Error, Refusal, Result},
     memory::{Memory, Reserved},
-    model::{BatchId, FileName, Time, Version, limits},
+    model::{BatchId, FileName, ReadKind, Time, Version, limits},
 };
 
 /// What a query takes in memory while its head is read, and what each name in it does.
@@ -102,5 +102,11 @@ impl Query {
         }
         let names: u64 = names.map(|name| BYTES_PER_NAME + name.as_str().len() as u64).sum();
         Ok(queries.len() as u64 * BYTES_PER_HEAD + names)
+    }
+}
+
+impl From<ReadKind> for Wanted {
+    fn from(kind: ReadKind) -> Self {
+        if kind == ReadKind::Metadata { Self::Metadata } else { Self::Content }
     }
 }

@@ -6,12 +6,14 @@ use itertools::Itertools;
 use super::{At, Query, Reader, Selection, Wanted, files::CacheKey, query::too_many_files};
 use crate::{
     batches::heads::lost_row,
-    collections::policy_of,
+    collections::no_collection,
     db::Db,
+    db::Seen,
     error::{Refusal, Result},
-    model::{Address, Attributes, Batch, CollectionName, Policy, Time, Version, limits},
+    model::{Address, Attributes, Batch, CollectionName, Time, Version, limits},
     schema::{
-        AttributesAt, COLLECTIONS, Contents, HeadRow, Life, NAMES, PURGES, PurgedFile, TIMES, VERSIONS, VersionRow,
+        AttributesAt, COLLECTIONS, CollectionRow, Contents, HeadRow, Life, NAMES, PURGES, PurgedFile, TIMES, VERSIONS,
+        VersionRow,
     },
 };
 
@@ -95,7 +97,7 @@ impl Reader {
         &self,
         collection: &CollectionName,
         queries: &[Query],
-    ) -> Result<Option<(Policy, Vec<Result<Target>>)>> {
+    ) -> Result<Option<(Seen<CollectionRow>, Vec<Result<Target>>)>> {
         let addresses = queries.iter().map(|query| Address::new(collection.clone(), query.batch.clone())).collect_vec();
         let rows = |position: usize, life| {
             let Query { at, files, .. } = &queries[position];
@@ -106,8 +108,8 @@ impl Reader {
                 if let At::Version(version) = at { Some(VERSIONS.of_life(address, life).at(version)) } else { None },
             )
         };
-        let (row, heads) = self.heads.get_with(COLLECTIONS.rows().at(collection), &addresses, rows).await?;
-        let policy = policy_of(collection, row)?;
+        let (row, heads) = self.heads.get_with(COLLECTIONS.rows().at(collection).watched(), &addresses, rows).await?;
+        row.value.as_ref().ok_or_else(|| no_collection(collection))?;
         let mut targets = Vec::with_capacity(queries.len());
         for ((query, address), (head, (named_rows, row))) in queries.iter().zip(addresses).zip(heads) {
             match self.target(query, address, head.value.unwrap_or_default(), row.flatten()).await {
@@ -117,7 +119,7 @@ impl Reader {
                 Err(refusal) => targets.push(Err(refusal)),
             }
         }
-        Ok(Some((policy, targets)))
+        Ok(Some((row, targets)))
     }
 
     /// `row` is that of the version that the query names, if it names one.

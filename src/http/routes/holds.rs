@@ -136,6 +136,10 @@ pub struct HeldMany {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     missing: Vec<BatchId>,
+    /// The ids that could not be held, since they have 32 other holds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    full: Vec<BatchId>,
     /// Repeat the call with this until it is null.
     next_cursor: Option<String>,
 }
@@ -159,9 +163,19 @@ pub async fn hold_many(
     let mut request: BulkHold = body.document("the hold", 4 * limits::MIB, &mut memory).await?;
     let chosen = request.chosen()?;
     let paging = params::paging(None, params.cursor.or(request.cursor))?;
-    let Held { count, missing, next_cursor } =
+    let Held { count, missing, full, next_cursor } =
         keeper.hold_many(&path.name, &HoldChange::Set(request.reason), &chosen, &paging).await?;
-    Ok(Json(HeldMany { held: count, missing, next_cursor }))
+    Ok(Json(HeldMany { held: count, missing, full, next_cursor }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ReleaseParams {
+    /// Only from this id, live and in the trash.
+    batch: Option<BatchId>,
+    /// The `next_cursor` of the answer before.
+    cursor: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -175,19 +189,22 @@ pub struct ReleasedMany {
 ///
 /// One call releases 10,000 batches. Their other holds stand.
 #[utoipa::path(
-    delete, path = "/v1/collections/{collection}/holds/{name}", tag = "records", params(HoldPath, CursorParams),
+    delete, path = "/v1/collections/{collection}/holds/{name}", tag = "records", params(HoldPath, ReleaseParams),
     responses((status = 200, description = "How many were released", body = ReleasedMany)),
 )]
 pub async fn release_many(
     State(app): Shared,
     Authenticated(caller): Authenticated,
     Segments(path): Segments<HoldPath>,
-    Params(params): Params<CursorParams>,
+    Params(params): Params<ReleaseParams>,
 ) -> Result<Json<ReleasedMany>> {
     let keeper = app.vault.as_keeper(&caller, &path.collection)?;
-    let all = Chosen::Matching { prefix: String::new(), conditions: Vec::new() };
+    let chosen = match params.batch {
+        Some(batch) => Chosen::Listed([batch].into()),
+        None => Chosen::Matching { prefix: String::new(), conditions: Vec::new() },
+    };
     let released =
-        keeper.hold_many(&path.name, &HoldChange::Release, &all, &params::paging(None, params.cursor)?).await?;
+        keeper.hold_many(&path.name, &HoldChange::Release, &chosen, &params::paging(None, params.cursor)?).await?;
     Ok(Json(ReleasedMany { released: released.count, next_cursor: released.next_cursor }))
 }
 
