@@ -48,7 +48,7 @@ struct Files {
     root: PathBuf,
     /// The segments whose packs could not be synced. It is held while any are being synced.
     failed: Mutex<Vec<Segment>>,
-    open: Mutex<Option<(File, Segment)>>,
+    open: Mutex<Option<Open>>,
     /// The packs of all those.
     unsettled: Mutex<HashSet<PackId>>,
     held: Mutex<HashMap<PackId, Held>>,
@@ -86,10 +86,22 @@ struct Segment {
     bytes: u64,
 }
 
+/// The segment that packs are appended to.
+struct Open {
+    file: File,
+    segment: Segment,
+    ticket: Ticket,
+    /// It is disconnected once no ticket is out.
+    tickets_out: mpsc::Receiver<()>,
+}
+
+/// Keeps a segment from being settled while the file of one of its packs is being written.
+type Ticket = mpsc::Sender<()>;
+
 struct Request {
     pack: PackId,
     content: Bytes,
-    reply: oneshot::Sender<Result<()>>,
+    reply: oneshot::Sender<Result<Ticket>>,
 }
 
 impl PackLog {
@@ -135,8 +147,14 @@ impl PackLog {
     pub(super) async fn publish(&self, pack: PackId, content: Bytes) -> Result<()> {
         let stopped = || Error::Unavailable("the thread of the pack log has stopped".into());
         let (reply, outcome) = oneshot::channel();
-        self.requests.send(Request { pack, content, reply }).map_err(|_| stopped())?;
-        outcome.await.map_err(|_| stopped())?
+        self.requests.send(Request { pack, content: content.clone(), reply }).map_err(|_| stopped())?;
+        let ticket = outcome.await.map_err(|_| stopped())??;
+        let files = self.files.clone();
+        // The files of a group are written side by side, and beside the next group's sync.
+        Ok(blocking(move || {
+            write_pack(&files.root, pack, &content).inspect_err(|_| files.abandon([pack], Some(ticket)))
+        })
+        .await?)
     }
 
     /// Tells whether a pack is in the log. It is from before its file is begun.
@@ -173,27 +191,32 @@ impl Files {
     fn serve(&self, requests: &mpsc::Receiver<Request>) {
         while let Ok(first) = requests.recv() {
             let group = std::iter::once(first).chain(requests.try_iter()).take(GROUP_PACKS).collect_vec();
-            // The lock keeps a segment from being settled before its packs have their files.
             let mut open = self.open.lock();
             let logged = self.append(&mut open, &group).map_err(Error::from);
-            let written = |request: &Request| Ok(write_pack(&self.root, request.pack, &request.content)?);
-            let outcomes = group.iter().map(|request| logged.clone().and_then(|()| written(request))).collect_vec();
-            let failures = group.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_err()).collect_vec();
-            self.held.lock().extend(failures.iter().map(|(request, _)| (request.pack, Held::Abandoned)));
-            let is_full = open.as_ref().is_some_and(|(_, segment)| segment.bytes > MAX_SEGMENT_BYTES);
+            let is_full = open.as_ref().is_some_and(|open| open.segment.bytes > MAX_SEGMENT_BYTES);
             drop(open);
-            if is_full || !failures.is_empty() {
-                // Nothing may follow a torn record, and no start should have to write a pack that could not be.
+            if logged.is_err() {
+                self.abandon(group.iter().map(|request| request.pack), None);
+            }
+            group.into_iter().for_each(|request| drop(request.reply.send(logged.clone())));
+            drop(logged);
+            if is_full {
                 // The other thread reports it if this fails.
-                self.released.notify_all();
                 let _ = self.settle();
             }
-            group.into_iter().zip(outcomes).for_each(|(request, outcome)| drop(request.reply.send(outcome)));
         }
     }
 
-    fn append(&self, open: &mut Option<(File, Segment)>, group: &[Request]) -> io::Result<()> {
-        let (file, segment) = match open {
+    /// Nothing may follow a torn record, and no start should have to write a pack that could not be.
+    fn abandon(&self, packs: impl IntoIterator<Item = PackId>, ticket: Option<Ticket>) {
+        self.held.lock().extend(packs.into_iter().map(|pack| (pack, Held::Abandoned)));
+        self.released.notify_all();
+        drop(ticket);
+        let _ = self.settle();
+    }
+
+    fn append(&self, open: &mut Option<Open>, group: &[Request]) -> io::Result<Ticket> {
+        let Open { file, segment, ticket, .. } = match open {
             Some(open) => open,
             None => open.insert(self.create_segment()?),
         };
@@ -208,25 +231,28 @@ impl Files {
             segment.bytes += written as u64;
             IoSlice::advance_slices(&mut rest, written);
         }
-        file.sync_data()
+        file.sync_data().map(|()| ticket.clone())
     }
 
-    fn create_segment(&self) -> io::Result<(File, Segment)> {
+    fn create_segment(&self) -> io::Result<Open> {
         let folder = self.root.join(FOLDER);
         disk::create_directory(&folder)?;
         let path = folder.join(RandomId::generate().to_string());
         let file = File::create_new(&path)?;
         disk::sync_directory(&folder)?;
-        Ok((file, Segment { path, packs: Vec::new(), bytes: 0 }))
+        let (ticket, tickets_out) = mpsc::channel();
+        Ok(Open { file, segment: Segment { path, packs: Vec::new(), bytes: 0 }, ticket, tickets_out })
     }
 
     fn settle(&self) -> io::Result<()> {
         let mut failed = self.failed.lock();
         let open = self.open.lock().take();
-        if let Some((file, segment)) = open
-            && sync_packs(&self.root, &segment.packs, &file).and_then(|()| self.forget(&segment)).is_err()
-        {
-            failed.push(segment);
+        if let Some(Open { file, segment, ticket, tickets_out }) = open {
+            drop(ticket);
+            let _ = tickets_out.recv();
+            if sync_packs(&self.root, &segment.packs, &file).and_then(|()| self.forget(&segment)).is_err() {
+                failed.push(segment);
+            }
         }
         // After a failed sync the kernel may have dropped the pages, so only writing them again proves anything.
         let is_wanted = |pack| self.held.lock().get(&pack) != Some(&Held::Abandoned);

@@ -15,6 +15,7 @@ mod sources;
 
 use std::{
     collections::{BTreeMap, HashSet},
+    pin::pin,
     sync::Arc,
 };
 
@@ -128,7 +129,8 @@ impl Committer {
             healed: HashSet::new(),
             serial: None,
         });
-        let outcome = receipt.once(self.run(origin, edit, &receipt, &progress)).await;
+        // Passed by value, this large future would be held twice, and copied with every request.
+        let outcome = receipt.once(pin!(self.run(origin, edit, &receipt, &progress))).await;
         let Progress { staging, pack, healed, .. } = progress.into_inner();
         let attached = edit.change.files.iter().filter(|(_, file)| file.has_content()).map(|(name, _)| name);
         let sent = staging.files.keys().merge(attached).dedup().cloned().collect();
@@ -210,7 +212,7 @@ impl Committer {
                     progress.serial = None;
                     self.blobs.release(progress.pack.take()).await;
                 }
-                Step::Heal(found) => self.heal(&address, &commit.origin.actor, &mut progress, found).await?,
+                Step::Heal(found) => Box::pin(self.heal(&address, &commit.origin.actor, &mut progress, found)).await?,
             }
         }
     }

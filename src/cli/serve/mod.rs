@@ -1,9 +1,10 @@
 //! `batchvault serve`.
 
 mod admin;
+mod log;
 mod workers;
 
-use std::{io::IsTerminal, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::http::HeaderValue;
@@ -14,7 +15,6 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
     backend::Backend,
@@ -94,12 +94,14 @@ fn origin(text: &str) -> Result<HeaderValue, &'static str> {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        start_log(self.log);
+        log::start(self.log);
         let max_connections = connection_limit();
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let runtime = builder.enable_all().max_blocking_threads(max_connections + SPARE_BLOCKING_THREADS).build()?;
+        builder.enable_all().max_blocking_threads(max_connections + SPARE_BLOCKING_THREADS).on_thread_park(log::flush);
+        let runtime = builder.build()?;
         let outcome = runtime.block_on(self.serve(max_connections));
         runtime.shutdown_timeout(Duration::from_secs(1));
+        log::flush();
         outcome
     }
 
@@ -139,13 +141,6 @@ impl Serve {
         http::serve(App::new(vault.clone(), options), listener, stop).await;
         Ok(())
     }
-}
-
-/// Libraries are left out: the EXIF parser's spans spell out a picture's bytes.
-fn start_log(level: tracing::Level) {
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-    let ours = Targets::new().with_targets([("batchvault", level), ("request", level)]);
-    tracing_subscriber::registry().with(ours).with(lines.with_ansi(std::io::stderr().is_terminal())).init();
 }
 
 /// Each connection can have a pack or a spool file open beside its socket.
