@@ -2,7 +2,7 @@
 
 use batchvault::{
     intake::Disposition,
-    model::{BatchId, Change, Charset, Condition, FileName, Time, json},
+    model::{Attributes, BatchId, Change, Charset, Condition, FileName, SortKey, Time, json, time_zone},
 };
 
 pub fn text(bytes: &[u8]) {
@@ -27,6 +27,14 @@ pub fn text(bytes: &[u8]) {
         assert_eq!(time.to_string().parse::<Time>().unwrap(), time);
     }
     if let Ok(condition) = text.parse::<Condition>() {
-        condition.accepts(text.rsplit(['<', '>', '=']).next());
+        let value = text.rsplit(['<', '>', '=']).next().unwrap_or_default();
+        let mut attributes = Attributes::default();
+        attributes.add_text(condition.name.clone(), value).unwrap();
+        condition.judge(&attributes, None, &time_zone(None).unwrap());
+        condition.keys();
+    }
+    assert!(!SortKey::of(text).as_str().contains('\0'));
+    for (end, _) in text.char_indices().take(50) {
+        assert!(SortKey::of_text(text).as_str().starts_with(SortKey::of_text(&text[..end]).as_str()));
     }
 }

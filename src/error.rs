@@ -62,6 +62,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Refusal {
     Invalid,
     ChecksumMismatch,
+    /// An attribute is not what the policy declares.
+    BadAttribute,
     /// The credential proves nothing.
     Unauthenticated,
     /// The body stopped arriving.

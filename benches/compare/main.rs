@@ -8,9 +8,9 @@ mod report;
 mod sections;
 mod servers;
 
-use sections::{download, huge, large, records, scale, shared, single, tools, upload};
+use sections::{download, huge, large, records, scale, search, shared, single, tools, upload};
 
-const SECTIONS: [(&str, fn()); 21] = [
+const SECTIONS: [(&str, fn()); 23] = [
     ("download", download::one_batch),
     ("spread", download::many_batches),
     ("file", single::downloads),
@@ -24,6 +24,8 @@ const SECTIONS: [(&str, fn()); 21] = [
     ("log", records::cost_of_the_log),
     ("audit", records::audited_reads),
     ("records", records::holds_trash_and_redaction),
+    ("search", search::searches),
+    ("import", search::import),
     ("video", large::video),
     ("memory", large::memory),
     ("scale", scale::a_million_files),

@@ -6,10 +6,11 @@ use crate::{
     batches::{Span, Usage},
     db::RowSet,
     error::Result,
-    model::{Address, Attributes, File, FileName, PackId, Version},
+    model::{Address, Attributes, Digest, File, FileName, PackId, Version},
     schema::{
-        ATTRIBUTES, AttributesAt, Contents, ENDED_LIVES, EndedLifeRow, FILES, FileRow, Gather, HEADS, HISTORY, HeadRow,
-        Life, LifeNumber, Listings, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES, VERSIONS, derived_rows, ended_rows,
+        ATTRIBUTES, AttributesAt, CONTENTS, Contents, ENDED_LIVES, EndedLifeRow, FILES, FileRow, Gather, HEADS,
+        HISTORY, HeadRow, Life, LifeNumber, Listings, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES, VERSIONS,
+        content_rows, derived_rows, ended_rows,
     },
 };
 
@@ -18,6 +19,7 @@ pub struct BatchRows {
     pub head: Option<HeadRow>,
     pub lives: BTreeMap<LifeNumber, LifeRows>,
     pub ended: BTreeMap<LifeNumber, EndedLifeRow>,
+    pub listed_contents: HashSet<Digest>,
     pub has_undecodable_row: bool,
 }
 
@@ -38,7 +40,14 @@ pub struct LifeRows {
 
 impl Gather for BatchRows {
     fn new(address: Address) -> Self {
-        Self { address, head: None, lives: BTreeMap::new(), ended: BTreeMap::new(), has_undecodable_row: false }
+        Self {
+            address,
+            head: None,
+            lives: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            listed_contents: HashSet::new(),
+            has_undecodable_row: false,
+        }
     }
 
     fn add(&mut self, tag: u8, rest_of_key: &[u8], value: &[u8]) {
@@ -55,6 +64,8 @@ impl BatchRows {
         } else if tag == FILES.tag {
             let ((version, name), row) = FILES.decode(rest, value)?;
             self.of(row.life).files.insert((name, version), row.into());
+        } else if tag == CONTENTS.tag {
+            self.listed_contents.insert(CONTENTS.decode(rest, value)?.0);
         } else if tag == PACKS.tag {
             let (pack, row) = PACKS.decode(rest, value)?;
             self.of(row.life).packs.insert(pack, row);
@@ -105,6 +116,12 @@ impl BatchRows {
             derived_rows(&self.address, &self.head.clone().unwrap_or_default(), Listings::All(&self.attributes()));
         self.ended.iter().for_each(|(number, row)| rows.extend(ended_rows(&self.address, *number, row)));
         rows
+    }
+
+    /// Returns the rows that list its current files' contents.
+    pub fn content_rows(&self) -> RowSet {
+        let files = self.current().into_iter().flat_map(|(_, rows)| rows.current()).filter_map(|(.., file)| file);
+        content_rows(&self.address, files.map(|file| file.blob.blake3))
     }
 
     /// Returns the lives that have rows, and are neither the head's nor ended.

@@ -22,7 +22,7 @@ use crate::{
     log::{Log, LogName},
     model::{Address, PackId, Totals},
     packs::{self, Packs, Trailer},
-    schema::{BatchScan, Cause, Life, LifeNumber, PackRow, collections_in_keys},
+    schema::{BatchScan, COLLECTIONS, Cause, Life, LifeNumber, PackRow, collections_in_keys},
 };
 
 const AT_ONCE: usize = 4;
@@ -77,7 +77,11 @@ impl Verifier {
     async fn verify_batch(&self, rows: &BatchRows, check: &Verification<'_>) -> Result<()> {
         let address @ Address { collection, batch, .. } = &rows.address;
         let head = rows.head.clone().unwrap_or_default();
-        let is_listed = self.db.has_all(rows.derived()).await?;
+        let mut listings = rows.derived();
+        if self.db.get(COLLECTIONS.rows().at(collection)).await?.is_some_and(|row| row.has_content_index()) {
+            listings.extend(rows.content_rows());
+        }
+        let is_listed = self.db.has_all(listings).await?;
         let contradiction = rows.contradiction().or((!is_listed).then(|| "a listing row is lost".into()));
         let forgotten = rows.kept().find_map(|(life, rows)| Some((life.number, rows?.forgotten_pack(life)?)));
         let is_suspect = contradiction.is_some() || forgotten.is_some();

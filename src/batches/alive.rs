@@ -6,7 +6,7 @@
 use crate::{
     db::Range,
     error::{Error, Refusal, Result},
-    model::{Address, Attributes, Batch, File, FileName, Time, Version},
+    model::{Address, Attributes, Batch, BatchId, CollectionName, File, FileName, Time, Version},
     schema::{
         ATTRIBUTES, AttributesRow, FileRow, HeadRow, Life, PURGES, PurgeRow, REPLACED, TIMES, VERSIONS, VersionRow,
     },
@@ -138,9 +138,13 @@ impl Life {
 
     /// Describes its current version.
     pub fn batch(&self, address: &Address, attributes: Attributes) -> Batch {
+        self.batch_of(&address.collection, &address.batch, attributes)
+    }
+
+    pub fn batch_of(&self, collection: &CollectionName, batch: &BatchId, attributes: Attributes) -> Batch {
         Batch {
-            collection: address.collection.clone(),
-            batch: address.batch.clone(),
+            collection: collection.clone(),
+            batch: batch.clone(),
             version: self.version,
             created_at: self.created_at,
             updated_at: self.updated_at,

@@ -21,7 +21,7 @@ use crate::{
 const RETRIED_AT_ONCE: usize = 16;
 
 pub struct Heads {
-    db: Db,
+    pub(super) db: Db,
     clock: Clock,
     turns: Turns,
 }

@@ -3,24 +3,23 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use itertools::Itertools;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Committed, Heads, HoldChange, Mutation, Reader, commit::check_batch_tag};
+use super::{Committed, Heads, HoldChange, Mutation, Reader, commit::check_batch_tag, ids::IDS_AT_ONCE};
 use crate::{
     collections::no_collection,
     db::{Db, Page, Paging, Plan, Write, cursor},
     error::{Refusal, Result},
     index::Direction,
     model::{
-        Actor, Address, BatchId, CollectionName, Condition, HoldName, Origin, Precondition, Summary, TrashDelay, limits,
+        Actor, Address, BatchId, CollectionName, Condition, HoldName, Incomparable, Origin, Precondition, Summary,
+        TrashDelay, limits,
     },
     receipts::{Once, Receipts, unfit_receipt},
-    schema::{Answer, BATCHES_BY_ID, COLLECTIONS, EndedLifeRow, Facet, HOLDS, LIVE_COLUMN, TRASH_BY_BATCH},
+    schema::{Answer, COLLECTIONS, EndedLifeRow, Facet, HOLDS, LIVE_COLUMN},
 };
-
-/// So many batches share a read, and a few writes.
-const BATCHES_AT_ONCE: usize = 500;
 
 pub struct Holds {
     pub db: Db,
@@ -44,6 +43,7 @@ pub struct Held {
     pub missing: Vec<BatchId>,
     /// The ids with a life that has as many other holds as it can.
     pub full: Vec<BatchId>,
+    pub incomparable: Incomparable,
     pub next_cursor: Option<String>,
 }
 
@@ -52,6 +52,7 @@ struct Outcome {
     batch: BatchId,
     count: u64,
     is_full: bool,
+    incomparable: Incomparable,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -125,17 +126,17 @@ impl Holds {
             let held = self.change_chosen(collection, order, chosen, paging).await?;
             let plan = || async {
                 receipt.check_unused().await?;
-                let Held { count, missing, full, next_cursor } = held.clone();
+                let Held { count, missing, full, incomparable, next_cursor } = held.clone();
                 let mut write = Write::default();
-                receipt.record(&mut write, Answer::Held { count, missing, full, next_cursor });
+                receipt.record(&mut write, Answer::Held { count, missing, full, incomparable, next_cursor });
                 Ok(Plan::Write(write, held.clone()))
             };
             self.db.transact(plan).await
         };
         match receipt.once(changing).await? {
             Once::First(held) => Ok(held),
-            Once::Repeat(Answer::Held { count, missing, full, next_cursor }) => {
-                Ok(Held { count, missing, full, next_cursor })
+            Once::Repeat(Answer::Held { count, missing, full, incomparable, next_cursor }) => {
+                Ok(Held { count, missing, full, incomparable, next_cursor })
             }
             Once::Repeat(_) => Err(unfit_receipt()),
         }
@@ -151,7 +152,7 @@ impl Holds {
         let mut held = Held::default();
         let prefix = match chosen {
             Chosen::Listed(batches) => {
-                for few in batches.iter().cloned().collect_vec().chunks(BATCHES_AT_ONCE) {
+                for few in batches.iter().cloned().collect_vec().chunks(IDS_AT_ONCE) {
                     let untouched = self.change_each(collection, few, &order, &mut held).await?;
                     held.missing.extend(untouched);
                 }
@@ -164,8 +165,8 @@ impl Holds {
         };
         let facet = if let HoldChange::Release = order.change { Facet::held_by(order.name) } else { Facet::All };
         let mut after = paging.position::<BatchId>("held batches")?;
-        for _ in 0..limits::BATCHES_HELD_AT_ONCE / BATCHES_AT_ONCE {
-            let (batches, more_after) = self.next_ids(collection, facet, prefix, after.as_ref()).await?;
+        for _ in 0..limits::BATCHES_HELD_AT_ONCE / IDS_AT_ONCE {
+            let (batches, more_after) = self.heads.next_ids(collection, facet, prefix, after.as_ref()).await?;
             self.change_each(collection, &batches, &order, &mut held).await?;
             after = more_after;
             if after.is_none() {
@@ -173,31 +174,6 @@ impl Holds {
             }
         }
         Ok(Held { next_cursor: after.map(|batch| cursor("held batches", &batch)), ..held })
-    }
-
-    /// Returns the next ids of a facet, live or in the trash, and the last of them if there may be more.
-    async fn next_ids(
-        &self,
-        collection: &CollectionName,
-        facet: Facet,
-        prefix: &str,
-        after: Option<&BatchId>,
-    ) -> Result<(Vec<BatchId>, Option<BatchId>)> {
-        let in_trash = || async {
-            let entries =
-                TRASH_BY_BATCH.of(collection).under(&facet).starting_with(prefix).past(after, Direction::Forward);
-            let entries = self.db.scan(entries).take(BATCHES_AT_ONCE).await?;
-            Result::Ok(entries.into_iter().map(|((batch, _), ())| batch).collect_vec())
-        };
-        // The trash is read on both sides, so a batch that enters or leaves it meanwhile is found.
-        let earlier = in_trash().await?;
-        let live = BATCHES_BY_ID.of(collection).under(&facet).starting_with(prefix).past(after, Direction::Forward);
-        let live = self.db.scan(live).in_pages_of(BATCHES_AT_ONCE).page().await?;
-        let lists = [earlier, live.iter().map(|entry| entry.key()).try_collect()?, in_trash().await?];
-        let horizon = lists.iter().filter_map(|list| list.get(BATCHES_AT_ONCE - 1)).min().cloned();
-        let ids =
-            lists.into_iter().kmerge().dedup().take_while(|batch| horizon.as_ref().is_none_or(|last| batch <= last));
-        Ok((ids.collect(), horizon))
     }
 
     /// Adds to `held`, and returns the ids that the order found nothing in.
@@ -211,8 +187,11 @@ impl Holds {
         let addresses = batches.iter().map(|batch| Address::new(collection.clone(), batch.clone())).collect_vec();
         let outcomes = self.heads.mutate_each(&addresses, |mutation| self.plan_each_life(mutation, order)).await?;
         let mut untouched = Vec::new();
-        for Outcome { batch, count, is_full } in outcomes.into_iter().sorted_by(|a, b| a.batch.cmp(&b.batch)) {
+        for Outcome { batch, count, is_full, incomparable } in
+            outcomes.into_iter().sorted_by(|a, b| a.batch.cmp(&b.batch))
+        {
             held.count += count;
+            held.incomparable.add_all(&incomparable);
             if is_full {
                 held.full.push(batch);
             } else if count == 0 {
@@ -227,14 +206,22 @@ impl Holds {
             return Ok(Plan::Again);
         }
         let mut has_changed = mutation.trash_if_expired(&order.delay);
-        let mut outcome = Outcome { batch: mutation.address.batch.clone(), count: 0, is_full: false };
+        let mut outcome = Outcome {
+            batch: mutation.address.batch.clone(),
+            count: 0,
+            is_full: false,
+            incomparable: Incomparable::default(),
+        };
         for life in mutation.kept_lives().map(|life| life.number).collect_vec() {
             mutation.turn_to(life);
             if !order.conditions.is_empty() {
                 let attributes =
                     self.heads.attributes(&mutation.address, mutation.life(), mutation.before.revision).await?;
                 let Some(attributes) = attributes else { return Ok(Plan::Again) };
-                if !order.conditions.iter().all(|condition| condition.holds_for(&attributes, None)) {
+                if !outcome
+                    .incomparable
+                    .sift(order.conditions, |condition| condition.judge(&attributes, None, &TimeZone::UTC))
+                {
                     continue;
                 }
             }

@@ -7,6 +7,7 @@ mod download;
 mod heads;
 mod history;
 mod holds;
+mod ids;
 mod lives;
 mod mutation;
 mod prune;

@@ -7,10 +7,10 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::exit::Failure;
+use super::{exit::Failure, filters::warn_of};
 use crate::{
     http::urls,
-    model::{BatchId, CollectionName, Digest, FileName, Invalid, RandomId, Time, Version},
+    model::{BatchId, CollectionName, Digest, FileName, Incomparable, Invalid, RandomId, Time, Version},
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -150,7 +150,7 @@ impl Client {
     }
 
     /// Visits every item of a list as the server wrote it, so that long numbers keep their digits.
-    /// `path` ends where a parameter can follow.
+    /// `path` ends where a parameter can follow. What a search has passed over is said on standard error.
     pub async fn each<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -161,13 +161,18 @@ impl Client {
             #[serde(alias = "files")]
             items: Vec<Box<RawValue>>,
             next_cursor: Option<String>,
+            #[serde(default)]
+            incomparable: Incomparable,
         }
+        let mut incomparable = Incomparable::default();
         let mut cursor = Some(String::new());
         while let Some(position) = cursor {
             let page: Page = self.get(&format!("{path}limit=1000&cursor={}", urls::escape(&position))).await?;
             page.items.iter().try_for_each(|item| visit(item, serde_json::from_str(item.get())?))?;
+            incomparable.add_all(&page.incomparable);
             cursor = page.next_cursor;
         }
+        warn_of(&incomparable);
         Ok(())
     }
 }
@@ -188,6 +193,7 @@ pub struct RemoteFile {
     pub name: FileName,
     pub size: u64,
     pub blake3: Digest,
+    pub content_type: String,
     pub modified_at: Time,
 }
 

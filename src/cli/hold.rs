@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 use super::{
     client::{Client, Place, Server, query},
     exit::Failure,
+    filters::warn_of,
     output::{Format, count},
 };
 use crate::{
     batches::HoldInForce,
     http::urls,
-    model::{BatchId, CollectionName, HoldName, Reason, limits},
+    model::{BatchId, CollectionName, HoldName, Incomparable, Reason, limits},
 };
 
 #[derive(clap::Args)]
@@ -70,6 +71,8 @@ struct Answer {
     missing: Vec<BatchId>,
     #[serde(default)]
     full: Vec<BatchId>,
+    #[serde(default)]
+    incomparable: Incomparable,
     next_cursor: Option<String>,
 }
 
@@ -88,9 +91,11 @@ async fn call_all(client: &Client, method: Method, url: &str, bodies: Vec<Option
             total.held += answer.held;
             total.missing.extend(answer.missing);
             total.full.extend(answer.full);
+            total.incomparable.add_all(&answer.incomparable);
             cursor = answer.next_cursor;
         }
     }
+    warn_of(&total.incomparable);
     Ok(total)
 }
 

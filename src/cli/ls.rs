@@ -1,17 +1,18 @@
 //! `batchvault ls`.
 
 use bytesize::ByteSize;
-use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{
     client::{Place, RemoteFile, Server},
     exit::Failure,
+    filters::{BatchOptions, FileOptions, parameter},
     output::{Format, count, to_the_second},
 };
 use crate::{
     http::urls,
-    model::{Time, Version},
+    model::{BatchId, FileName, HoldName, Time, Version},
+    search::{AttributeInUse, Order},
 };
 
 #[derive(clap::Args)]
@@ -19,12 +20,21 @@ pub struct Ls {
     /// Without it, the collections are listed
     #[arg(value_name = "COLLECTION[/BATCH]")]
     place: Option<Place>,
-    /// Only batches whose id starts with this
+    /// The collection's files, and not its batches; any choice of files implies it
     #[arg(long)]
-    prefix: Option<String>,
-    /// Only batches whose attributes match, such as 'amount>=100'; repeat it for several
-    #[arg(long = "where", value_name = "CONDITION")]
-    conditions: Vec<String>,
+    files: bool,
+    /// The names of the attributes that the collection's batches have
+    #[arg(long, conflicts_with_all = ["files", "BatchOptions", "FileOptions", "order", "held_by"])]
+    attributes: bool,
+    /// id, newest, attribute:NAME, or attribute:-NAME to descend
+    #[arg(long)]
+    order: Option<Order>,
+    /// Only batches under this hold
+    #[arg(long, value_name = "NAME")]
+    held_by: Option<HoldName>,
+    /// With --json, only these attributes
+    #[arg(long, value_name = "NAME,…")]
+    columns: Option<String>,
     /// The files of this version
     #[arg(long, value_name = "N")]
     version: Option<Version>,
@@ -33,6 +43,10 @@ pub struct Ls {
     versions: bool,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    batches: BatchOptions,
+    #[command(flatten)]
+    file_options: FileOptions,
     #[command(flatten)]
     server: Server,
 }
@@ -57,6 +71,14 @@ struct State {
     size: u64,
 }
 
+#[derive(Deserialize)]
+struct FoundFile {
+    batch: BatchId,
+    name: FileName,
+    size: u64,
+    modified_at: Time,
+}
+
 fn columns(time: Time, size: u64) -> String {
     format!("{}  {:>10}", to_the_second(time), ByteSize(size).to_string())
 }
@@ -66,8 +88,18 @@ impl Ls {
         let client = self.server.client()?;
         let format = self.format;
         let names_batch = self.place.as_ref().map(|place| place.batch.is_some());
-        if (self.prefix.is_some() || !self.conditions.is_empty()) && names_batch != Some(false) {
-            return Err(Failure::Usage("--prefix and --where go with a collection".into()).into());
+        let of_files = self.file_options.query();
+        let of_batches = self.batches.query()
+            + &parameter("order", &self.order)
+            + &parameter("held_by", self.held_by.as_ref().map(HoldName::as_str));
+        let chosen = parameter("columns", &self.columns);
+        if (self.files || self.attributes || !of_files.is_empty() || !of_batches.is_empty())
+            && names_batch != Some(false)
+        {
+            return Err(Failure::Usage(
+                "the options that search, such as --prefix and --where, go with a collection".into(),
+            )
+            .into());
         } else if (self.versions || self.version.is_some()) && names_batch != Some(true) {
             return Err(Failure::Usage("--version and --versions go with COLLECTION/BATCH".into()).into());
         }
@@ -86,20 +118,34 @@ impl Ls {
                 };
                 client.each("/v1/collections?", print).await
             }
+            Some(Place { collection, batch: None }) if self.attributes => {
+                let print = |json: &_, AttributeInUse { name, kinds }| {
+                    let kinds = format!("{kinds:?}").to_lowercase();
+                    format.print(&json, format_args!("{:<24} {}", name.as_str(), kinds.trim_matches(['[', ']'])))
+                };
+                client.each(&format!("{}/attributes?", urls::collection(collection)), print).await
+            }
+            Some(Place { collection, batch: None }) if self.files || !of_files.is_empty() => {
+                let print = |json: &_, FoundFile { batch, name, size, modified_at }| {
+                    format.print(
+                        &json,
+                        format_args!("{}  {}  {}", columns(modified_at, size), batch.as_str(), name.as_str()),
+                    )
+                };
+                client
+                    .each(&format!("{}/files?{of_batches}{of_files}{chosen}", urls::collection(collection)), print)
+                    .await
+            }
             Some(Place { collection, batch: None }) => {
-                let pairs = self
-                    .prefix
-                    .iter()
-                    .map(|text| ("prefix", text))
-                    .chain(self.conditions.iter().map(|text| ("where", text)));
-                let query = pairs.map(|(key, text)| format!("{key}={}&", urls::escape(text))).join("");
-                client.each(&format!("{}/batches?{query}", urls::collection(collection)), print_state).await
+                client
+                    .each(&format!("{}/batches?{of_batches}{chosen}", urls::collection(collection)), print_state)
+                    .await
             }
             Some(Place { collection, batch: Some(batch) }) if self.versions => {
-                client.each(&format!("{}/versions?", urls::batch(collection, batch)), print_state).await
+                client.each(&format!("{}/versions?{chosen}", urls::batch(collection, batch)), print_state).await
             }
             Some(Place { collection, batch: Some(batch) }) => {
-                let query = self.version.map(|version| format!("version={version}&")).unwrap_or_default();
+                let query = parameter("version", self.version) + &chosen;
                 let print = |json: &_, file: RemoteFile| {
                     format
                         .print(&json, format_args!("{}  {}", columns(file.modified_at, file.size), file.name.as_str()))

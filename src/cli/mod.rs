@@ -5,8 +5,10 @@ mod client;
 mod copy;
 mod exit;
 mod extract;
+mod filters;
 mod folder;
 mod hold;
+mod import;
 mod ls;
 mod output;
 mod pull;
@@ -16,9 +18,11 @@ mod repair;
 mod restore;
 mod salvage;
 mod scan;
+mod send;
 mod serve;
 mod snapshot;
 mod token;
+mod totals;
 mod trash;
 mod verify;
 
@@ -39,10 +43,14 @@ enum Command {
     Serve(serve::Serve),
     /// Store files and folders as a new version of a batch
     Push(push::Push),
+    /// Store a tree of files by its index in CSV or Excel
+    Import(import::Import),
     /// Download a batch into a folder
     Pull(pull::Pull),
-    /// List collections, a collection's batches, or a batch's files
+    /// List collections or a batch's files, and search a collection
     Ls(ls::Ls),
+    /// Count a collection's batches, files and bytes, and add up an attribute
+    Totals(totals::Totals),
     /// Copy files from one batch to another
     Cp(copy::Copy),
     /// Move files from one batch to another, in one write
@@ -80,6 +88,8 @@ pub fn main() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Push(push) => run(push.run()),
         Command::Pull(pull) => run(pull.run()),
+        Command::Import(import) => run(import.run()),
+        Command::Totals(totals) => run(totals.run()),
         Command::Ls(ls) => run(ls.run()),
         Command::Cp(copy) => run(copy.run(copy::Source::Keeps)),
         Command::Mv(copy) => run(copy.run(copy::Source::GivesUp)),

@@ -22,6 +22,7 @@ use crate::{
     disk::blocking,
     http::urls,
     model::{BatchId, CollectionName, Digest, FileName, Version},
+    search::FileFilter,
 };
 
 /// A file of this size comes alone. Smaller ones come in groups of about this size.
@@ -38,9 +39,12 @@ pub struct Pull {
     /// [default: the current one]
     #[arg(long, value_name = "N")]
     version: Option<Version>,
-    /// Only this file; repeat it for several
+    /// Only this file, or those that match a pattern with * and ?; repeat it for several
     #[arg(long = "name", value_name = "NAME")]
     names: Vec<FileName>,
+    /// Only content types that start with this, such as image/
+    #[arg(long = "type", value_name = "TYPE")]
+    content_type: Option<String>,
     /// Replace local files that differ
     #[arg(long, alias = "force")]
     overwrite: bool,
@@ -65,10 +69,13 @@ impl Pull {
         let client = self.server.client()?;
         let collection = &self.place.collection;
         let batch = self.place.batch()?;
-        let names = self.names.iter().map(|name| format!("&name={}", urls::escape(name.as_str())));
+        let has_pattern = self.names.iter().any(|name| name.as_str().contains(['*', '?']));
+        let names =
+            self.names.iter().filter(|_| !has_pattern).map(|name| format!("&name={}", urls::escape(name.as_str())));
         let query = names.chain(self.version.map(|version| format!("&version={version}"))).join("");
         let RemoteBatch { version, files } =
             client.get(&format!("{}?columns={query}", urls::batch(collection, batch))).await?;
+        let files = self.chosen(files)?;
         let folder = self.dir.clone().unwrap_or_else(|| batch.folder_name().into());
         let total = files.len() as u64;
         let mut wanted = Vec::new();
@@ -108,6 +115,21 @@ impl Pull {
         let unchanged = total - fetched;
         let summary = format!("version {version}, {files} downloaded ({size}), {unchanged} unchanged");
         self.format.print(&report, format_args!("{}: {summary}", folder.display()))
+    }
+
+    /// A choice that finds nothing is most likely mistyped.
+    fn chosen(&self, mut files: Vec<RemoteFile>) -> anyhow::Result<Vec<RemoteFile>> {
+        let none = |choice: String| Failure::NotFound(format!("the batch has no file that matches {choice}"));
+        let patterns: Vec<_> =
+            self.names.iter().map(|name| FileFilter::new(None, Some(name.as_str()))).try_collect()?;
+        for (name, pattern) in self.names.iter().zip(&patterns) {
+            ensure!(files.iter().any(|file| pattern.accepts_name(file.name.as_str())), none(name.to_string()));
+        }
+        let of_type = FileFilter::new(self.content_type.as_deref(), None)?;
+        let is_named = |name: &str| patterns.is_empty() || patterns.iter().any(|pattern| pattern.accepts_name(name));
+        files.retain(|file| of_type.accepts_type(&file.content_type) && is_named(file.name.as_str()));
+        ensure!(self.content_type.is_none() || !files.is_empty(), none("that type".into()));
+        Ok(files)
     }
 }
 

@@ -8,14 +8,15 @@ use serde::Serialize;
 use super::{
     exit::Setbacks,
     extract::{self, Extraction},
+    filters::{BatchOptions, FileOptions, warn_of},
     folder::Target,
     output,
 };
 use crate::{
     backup::snapshot::{Found, Search, Shard, Snapshot},
-    http::views::{FileView, select},
-    model::{BatchId, CollectionName, Columns, Condition, FileEntry, FileName, Time},
-    search::{BatchFilter, FileFilter},
+    http::views::{FoundView, select},
+    model::{BatchId, CollectionName, Columns, Condition, FileEntry, FileName, as_built_in},
+    search::{BatchFilter, FileFilter, FoundFile},
 };
 
 #[derive(clap::Args)]
@@ -23,44 +24,17 @@ pub struct Scan {
     /// A snapshot's folder, or its s3:// location
     snapshot: PathBuf,
     /// Print batches, and not files
-    #[arg(long, conflicts_with_all = ["content_type", "name", "min_size", "max_size", "extract"])]
+    #[arg(long, conflicts_with_all = ["FileOptions", "extract"])]
     batches: bool,
     /// Only this collection
     #[arg(long, value_name = "NAME")]
     collection: Option<CollectionName>,
-    /// Only batch ids that start with this
-    #[arg(long, default_value = "", hide_default_value = true)]
-    prefix: String,
     /// Only batch ids from this one on
     #[arg(long, value_name = "ID")]
     from: Option<BatchId>,
     /// Only batch ids before this one
     #[arg(long, value_name = "ID")]
     to: Option<BatchId>,
-    /// Only batches created at or after this time
-    #[arg(long, value_name = "TIME")]
-    since: Option<Time>,
-    /// Only batches created before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<Time>,
-    /// Only batches that are, or are not, on hold
-    #[arg(long)]
-    hold: Option<bool>,
-    /// Only where the attributes match, such as 'amount>=100'; repeat it for several
-    #[arg(long = "where", value_name = "CONDITION")]
-    conditions: Vec<Condition>,
-    /// Only content types that start with this, such as image/
-    #[arg(long = "type", value_name = "TYPE")]
-    content_type: Option<String>,
-    /// Only names that match this pattern, with * and ?
-    #[arg(long, value_name = "GLOB")]
-    name: Option<String>,
-    /// Only files of at least this size
-    #[arg(long, value_name = "BYTES")]
-    min_size: Option<u64>,
-    /// Only files of at most this size
-    #[arg(long, value_name = "BYTES")]
-    max_size: Option<u64>,
     /// Print only these attributes
     #[arg(long, value_name = "NAME,…")]
     columns: Option<Columns>,
@@ -70,14 +44,17 @@ pub struct Scan {
     /// Also write the files, as DIR/COLLECTION/BATCH/NAME
     #[arg(long, value_name = "DIR")]
     extract: Option<PathBuf>,
+    #[command(flatten)]
+    batch_options: BatchOptions,
+    #[command(flatten)]
+    file_options: FileOptions,
 }
 
 #[derive(Serialize)]
 struct Line<'a> {
     collection: &'a CollectionName,
-    batch: &'a BatchId,
     #[serde(flatten)]
-    file: FileView<'a>,
+    file: FoundView<'a>,
 }
 
 /// Where a stored file goes in a folder of many batches.
@@ -85,13 +62,37 @@ pub fn nested_name(collection: &str, batch: &str, name: &FileName) -> FileName {
     FileName::stored(&format!("{collection}/{batch}/{}", name.as_str()))
 }
 
+/// Refuses a condition on a built-in field, unless something has an attribute of that name.
+async fn check_names(snapshot: &Snapshot, search: &Search) -> anyhow::Result<()> {
+    for Condition { name, .. } in &search.batches.conditions {
+        let Some(refusal) = as_built_in(name) else { continue };
+        let batches = BatchFilter { conditions: vec![name.as_str().parse()?], ..BatchFilter::default() };
+        let files = search.files.as_ref().map(|_| FileFilter::default());
+        let having = Search { collection: search.collection.clone(), batches, files, ..Search::default() };
+        let groups = snapshot.scan(having, |finds| !finds.is_empty()).await?;
+        anyhow::ensure!(groups.try_any(std::future::ready).await?, refusal);
+    }
+    Ok(())
+}
+
 impl Scan {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { collection, from, to, since, until, hold, shard, columns, extract, .. } = self;
-        let batches = BatchFilter { since, until, hold, ..BatchFilter::new(&self.prefix, self.conditions)? };
-        let files = FileFilter::new(self.content_type, self.name.as_deref(), self.min_size, self.max_size)?;
-        let search = Search { collection, from, to, batches, files: (!self.batches).then_some(files), shard };
+        let Self { collection, from, to, shard, columns, extract, .. } = self;
+        let batches = self.batch_options.filter()?;
+        let files = (!self.batches).then(|| self.file_options.filter()).transpose()?;
+        let search = Search {
+            collection,
+            from,
+            to,
+            batches,
+            files,
+            shard,
+            columns: columns.clone(),
+            passed_over: Default::default(),
+        };
+        let passed_over = search.passed_over.clone();
         let snapshot = Snapshot::open(&self.snapshot).await?;
+        check_names(&snapshot, &search).await?;
         let keeps_files = extract.is_some();
         let render = move |finds: Vec<Found>| {
             let mut lines = Vec::new();
@@ -99,9 +100,10 @@ impl Scan {
             for found in finds {
                 match found {
                     Found::Batch(batch) => serde_json::to_writer(&mut lines, &select(batch, columns.as_ref()))?,
-                    Found::File(collection, batch, entry) => {
-                        let file = FileView::new(&entry, columns.as_ref());
-                        serde_json::to_writer(&mut lines, &Line { collection: &collection, batch: &batch, file })?;
+                    Found::File(collection, found) => {
+                        let file = FoundView::new(&found, columns.as_ref());
+                        serde_json::to_writer(&mut lines, &Line { collection: &collection, file })?;
+                        let FoundFile { batch, entry, .. } = found;
                         let name =
                             keeps_files.then(|| nested_name(collection.as_str(), &batch.folder_name(), &entry.name));
                         files.extend(name.map(|name| FileEntry { name, ..entry }));
@@ -126,6 +128,7 @@ impl Scan {
                 extract::extract(&snapshot.packs, files.into_iter().map(extraction).collect()).collect().await;
             outcomes.into_iter().filter_map(Result::err).for_each(|error| setbacks.add(error));
         }
+        warn_of(&passed_over.lock());
         setbacks.finish("file", "written")
     }
 }

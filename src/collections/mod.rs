@@ -146,6 +146,9 @@ impl Collections {
                 policy: policy.clone().into(),
                 longer_delays: before
                     .map_or(Vec::new(), |row| row.trash_delay().changed_to(policy.trash_seconds, now).longer),
+                content_index_switched: before.and_then(|row| {
+                    (row.policy.index_content != policy.index_content).then_some(now).or(row.content_index_switched)
+                }),
                 ..before.cloned().unwrap_or(CollectionRow::new(now))
             };
             let mut write = Write::default();

@@ -6,7 +6,8 @@ use crate::{
     error::{Error, Result},
     index::Key,
     model::{
-        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, RandomId, Time, TokenName,
+        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, RandomId, SortKey, Time,
+        TokenName,
     },
 };
 
@@ -97,4 +98,4 @@ macro_rules! text_fields {
     )*};
 }
 
-text_fields!(BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, TokenName);
+text_fields!(BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, SortKey, TokenName);

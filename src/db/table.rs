@@ -158,6 +158,11 @@ impl<K, V> Range<K, V> {
         }
     }
 
+    /// Leaves out another range, and all before it.
+    pub fn after_all_of<L, W>(self, earlier: &Range<L, W>) -> Self {
+        Self { keys: self.keys.from(earlier.keys.end.clone()), ..self }
+    }
+
     /// Extends this range to the end of a later one.
     pub fn up_to_end_of(self, later: Self) -> Self {
         Self { keys: KeyRange { start: self.keys.start, end: later.keys.end }, ..self }

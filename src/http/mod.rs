@@ -14,7 +14,7 @@ mod params;
 mod problem;
 mod routes;
 mod server;
-mod spreadsheet;
+pub mod spreadsheet;
 pub mod urls;
 pub mod views;
 

@@ -17,7 +17,6 @@ use super::{App, Problem, problem};
 use crate::{
     bundle::Format,
     model::{Action, Change, Charset, CounterRow},
-    search::Order,
 };
 
 #[derive(OpenApi)]
@@ -27,7 +26,7 @@ use crate::{
         description = "Stores the files of a claim or a loan as one versioned batch.\n\n\
             Press **Authorize** and paste the token from `admin.token` in the server's data directory."
     ),
-    components(schemas(Problem, Change, Charset, Format, Action, Order, CounterRow)),
+    components(schemas(Problem, Change, Charset, Format, Action, CounterRow)),
     tags(
         (name = "batches", description = "Store, change, download and delete batches"),
         (name = "files", description = "One file of a batch"),

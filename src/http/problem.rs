@@ -180,6 +180,7 @@ fn refused(refusal: Refusal, detail: String) -> Problem {
         Refusal::NotEmpty => (StatusCode::CONFLICT, "not_empty"),
         Refusal::PreconditionFailed => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
         Refusal::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+        Refusal::BadAttribute => (StatusCode::UNPROCESSABLE_ENTITY, "bad_attribute"),
         Refusal::KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
         Refusal::Damaged => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
         Refusal::QuotaExceeded => (StatusCode::INSUFFICIENT_STORAGE, "quota_exceeded"),

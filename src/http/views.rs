@@ -12,7 +12,8 @@ use crate::{
     batches::Committed,
     disk::blocking,
     memory::Reserved,
-    model::{Attributes, Batch, Columns, Digest, FileEntry, FileName, Media, Time, Version},
+    model::{Attributes, Batch, BatchId, Columns, Digest, FileEntry, FileName, Media, Time, Version},
+    search::FoundFile,
     vault::Vault,
 };
 
@@ -146,4 +147,20 @@ pub async fn rendered(
         text
     };
     if files <= INLINE_FILES { work() } else { blocking(work).await }
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = FoundFile)]
+pub struct FoundView<'a> {
+    batch: &'a BatchId,
+    #[serde(flatten)]
+    file: FileView<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batch_attributes: Option<&'a Attributes>,
+}
+
+impl<'a> FoundView<'a> {
+    pub fn new(FoundFile { batch, entry, batch_attributes }: &'a FoundFile, columns: Option<&Columns>) -> Self {
+        Self { batch, file: FileView::new(entry, columns), batch_attributes: batch_attributes.as_ref() }
+    }
 }

@@ -22,13 +22,15 @@ pub async fn read(body: Body, boundary: &str, charset: Charset, received: &mut R
             return Err(Refusal::TooLarge.because(format!("an upload may have at most {} parts", count - 1)));
         }
         let disposition = describe(&part, charset)?;
-        if is_manifest(&disposition, &part) {
+        if disposition.is_field(MANIFEST) {
             let mut document = Document::new(&received.staging.spool, "the manifest", limits::DOCUMENT_BYTES);
             while let Some(chunk) = feed.next_chunk(&mut part).await? {
                 document.push(&chunk).await?;
             }
-            // A form sends a field that was left blank.
-            if !document.is_blank() && manifest.replace(document).is_some() {
+            // A form sends a field that was left blank, and a file input with no file chosen.
+            if document.is_blank() && disposition.file_name.is_some_and(|name| !name.is_empty()) {
+                return Err(Refusal::Invalid.because("the manifest is an empty file; write {} in it, or leave it out"));
+            } else if !document.is_blank() && manifest.replace(document).is_some() {
                 return Err(Refusal::Invalid.because("the upload has two manifests"));
             }
         } else if let Some(name) = disposition.file_name.as_ref().filter(|name| !name.is_empty()) {
@@ -76,14 +78,6 @@ fn describe(part: &Field, charset: Charset) -> Result<Disposition> {
     let disposition =
         disposition.ok_or_else(|| Refusal::Invalid.because(format!("{} has no Content-Disposition", place())))?;
     Ok(Disposition::parse(disposition, charset)?)
-}
-
-/// `curl -F manifest=@change.json` and a browser's Blob both give it a file name. Any other file stays a file.
-fn is_manifest(disposition: &Disposition, part: &Field) -> bool {
-    let is_json = |name: &String| {
-        name == "blob" || name.ends_with(".json") || part.content_type().is_some_and(|kind| kind.subtype() == "json")
-    };
-    disposition.is_field(MANIFEST) && disposition.file_name.as_ref().is_none_or(is_json)
 }
 
 /// `None` if the part is longer.

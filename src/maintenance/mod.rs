@@ -1,4 +1,4 @@
-//! The workers: expire, prune, erase, repack, merge, collect, compact, and the one that numbers events.
+//! The workers: expire, prune, erase, repack, merge, index, collect, compact, and the one that numbers events.
 //!
 //! Each finds its work in rows and ends it with a conditional write, so it can be killed at any point, and several
 //! servers can run it at once. One that fails stops no other, and one bad batch stops no other batch.
@@ -6,6 +6,7 @@
 mod backlog;
 mod collect;
 mod compact;
+mod content;
 mod copier;
 mod erase;
 mod expire;
@@ -22,6 +23,7 @@ pub use self::{
     backlog::oldest_erasure,
     collect::Collect,
     compact::Compact,
+    content::IndexContent,
     copier::Copier,
     erase::Erase,
     expire::Expire,

@@ -102,7 +102,7 @@ impl Attributes {
     }
 
     /// The entries come in name order.
-    fn of<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+    pub(super) fn of<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut text = String::new();
         for part in entries.into_iter().flat_map(<[&str; 2]>::from) {
             text.push_str(part);
@@ -126,7 +126,7 @@ impl Attributes {
     }
 }
 
-fn text_of(json: &str) -> Cow<'_, str> {
+pub(super) fn text_of(json: &str) -> Cow<'_, str> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(content) if !content.contains('\\') => content.into(),
         Some(_) => serde_json::from_str::<String>(json).map_or(json.into(), Cow::Owned),

@@ -1,64 +1,165 @@
-//! One `where` condition on an attribute.
+//! One `where` condition on an attribute. Every search, with or without a server, is judged by this.
 
-use std::{cmp::Ordering, str::FromStr};
+use std::{cmp::Ordering, fmt, str::FromStr, time::Duration};
 
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use super::{Attributes, ColumnName, Invalid, quoted};
+use super::{Attributes, ColumnName, Decimal, Invalid, Moment, SortKey, Time, attributes::text_of, fold, quoted};
+
+/// The key of a plain date is nearer than this to all of that day, in any zone.
+const DAY_MARGIN: Duration = Duration::from_hours(72);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Condition {
     pub name: ColumnName,
-    /// `None` asks only that the attribute exists.
-    test: Option<(Operator, String)>,
+    test: Test,
+    as_written: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Test {
+    Exists,
+    Equal(String),
+    NotEqual(String),
+    Prefix(String),
+    /// Its text is folded.
+    Contains(String),
+    Order {
+        side: Ordering,
+        or_equal: bool,
+        bound: Bound,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Bound {
+    Number(Decimal),
+    Time(Moment),
+    Text(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Operator {
-    Equal,
-    NotEqual,
-    Less,
-    AtMost,
-    Greater,
-    AtLeast,
-    Prefix,
+pub enum Verdict {
+    Holds,
+    Fails,
+    /// The value is not of the kind that the condition compares.
+    Incomparable,
 }
 
-/// Longer spellings come first, so that `<=` is not read as `<`.
-const OPERATORS: [(&str, Operator); 7] = [
-    ("!=", Operator::NotEqual),
-    ("<=", Operator::AtMost),
-    (">=", Operator::AtLeast),
-    ("^=", Operator::Prefix),
-    ("=", Operator::Equal),
-    ("<", Operator::Less),
-    (">", Operator::Greater),
-];
+/// What the index has for all values that meet a condition.
+pub enum Keys {
+    Exactly(SortKey),
+    /// Those of its kind, from this one on.
+    From(SortKey),
+    /// Those of its kind, up to and with this one.
+    Through(SortKey),
+    /// Those whose key as a text starts with this one.
+    Starting(SortKey),
+}
 
 impl Condition {
-    /// The one value that satisfies this condition, if it is an equality.
-    pub fn required_value(&self) -> Option<&str> {
-        self.test.as_ref().filter(|(operator, _)| *operator == Operator::Equal).map(|(_, value)| value.as_str())
-    }
-
     /// A file's attributes lie over its batch's.
-    pub fn holds_for(&self, batch: &Attributes, file: Option<&Attributes>) -> bool {
-        self.accepts(file.and_then(|file| file.text(&self.name)).or_else(|| batch.text(&self.name)).as_deref())
+    pub fn judge(&self, batch: &Attributes, file: Option<&Attributes>, zone: &TimeZone) -> Verdict {
+        let name = self.name.as_str();
+        let Some(json) = file.and_then(|file| file.json(name)).or_else(|| batch.json(name)) else {
+            return matches!(self.test, Test::NotEqual(_)).into();
+        };
+        let is_string = json.starts_with('"');
+        let text = text_of(json);
+        let equals = |wanted: &str| {
+            text == wanted
+                || !is_string && Decimal::parse(json).is_some_and(|number| Some(number) == Decimal::parse(wanted))
+        };
+        match &self.test {
+            Test::Exists => Verdict::Holds,
+            Test::Equal(wanted) => equals(wanted).into(),
+            Test::NotEqual(wanted) => (!equals(wanted)).into(),
+            Test::Prefix(wanted) => text.starts_with(wanted).into(),
+            Test::Contains(wanted) => fold(&text).contains(wanted).into(),
+            Test::Order { side, or_equal, bound } => {
+                let found = match bound {
+                    Bound::Number(bound) => Decimal::parse(&text).map(|number| number.cmp(bound)),
+                    Bound::Time(bound) => Moment::parse(&text).map(|moment| moment.compare(*bound, zone)),
+                    Bound::Text(bound) => is_string.then(|| (*text).cmp(bound)),
+                };
+                found.map_or(Verdict::Incomparable, |found| (found == *side || *or_equal && found.is_eq()).into())
+            }
+        }
     }
 
-    pub fn accepts(&self, found: Option<&str>) -> bool {
-        let Some((operator, wanted)) = &self.test else { return found.is_some() };
-        let Some(found) = found else { return *operator == Operator::NotEqual };
-        match operator {
-            Operator::Equal => found == wanted,
-            Operator::NotEqual => found != wanted,
-            Operator::Prefix => found.starts_with(wanted),
-            Operator::Less => compare(found, wanted).is_lt(),
-            Operator::AtMost => compare(found, wanted).is_le(),
-            Operator::Greater => compare(found, wanted).is_gt(),
-            Operator::AtLeast => compare(found, wanted).is_ge(),
+    /// Returns `None` where the index cannot narrow it down.
+    pub fn keys(&self) -> Option<Keys> {
+        let time = |moment: &Moment| moment.span(&TimeZone::UTC).0;
+        Some(match &self.test {
+            Test::Equal(wanted) => Keys::Exactly(SortKey::of(wanted)),
+            Test::Prefix(wanted) => Keys::Starting(SortKey::of_text(wanted)),
+            Test::Order { side, bound, .. } => match (bound, side.is_gt()) {
+                (Bound::Number(bound), true) => Keys::From(SortKey::of_number(bound)),
+                (Bound::Number(bound), false) => Keys::Through(SortKey::of_number(bound)),
+                (Bound::Time(bound), true) => Keys::From(SortKey::of_time(time(bound).minus(DAY_MARGIN))),
+                (Bound::Time(bound), false) => Keys::Through(SortKey::of_time(time(bound).plus(DAY_MARGIN))),
+                (Bound::Text(_), _) => return None,
+            },
+            _ => return None,
+        })
+    }
+
+    pub fn needs_attribute(&self) -> bool {
+        !matches!(self.test, Test::NotEqual(_))
+    }
+
+    /// Tells whether this is a lower bound in time, and `upper` an upper one that leaves no time between them.
+    pub fn is_beyond(&self, upper: &Self, zone: &TimeZone) -> bool {
+        let edges = self.edge(Ordering::Greater, zone).zip(upper.edge(Ordering::Less, zone));
+        self.name == upper.name && edges.is_some_and(|(first, last)| first > last)
+    }
+
+    /// Returns the outermost instant that a bound in time on this side allows.
+    fn edge(&self, wanted_side: Ordering, zone: &TimeZone) -> Option<Time> {
+        let Test::Order { side, or_equal, bound: Bound::Time(bound) } = self.test else { return None };
+        let (first, last) = bound.span(zone);
+        let tick = Duration::from_micros(1);
+        (side == wanted_side).then(|| match (side.is_gt(), or_equal) {
+            (true, true) => first,
+            (true, false) => last.plus(tick),
+            (false, true) => last,
+            (false, false) => first.minus(tick),
+        })
+    }
+}
+
+impl From<bool> for Verdict {
+    fn from(holds: bool) -> Self {
+        if holds { Self::Holds } else { Self::Fails }
+    }
+}
+
+impl FromStr for Bound {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if let Some(inside) = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            return Ok(Self::Text(inside.into()));
         }
+        let typed = Decimal::parse(text).map(Self::Number);
+        // A URL turns the + of an offset into a space.
+        let with_plus = || text.rsplit_once(' ').and_then(|(time, offset)| Moment::parse(&format!("{time}+{offset}")));
+        if let Some(bound) = typed.or_else(|| Moment::parse(text).or_else(with_plus).map(Self::Time)) {
+            return Ok(bound);
+        }
+        let shape = text.replace(|letter: char| letter.is_ascii_digit(), "0");
+        let has_sign = text.contains(['$', '€', '£', '¥', ',']) || !text.contains(char::is_alphabetic);
+        let is_figure = text.starts_with(char::is_numeric) || has_sign && text.contains(char::is_numeric);
+        if is_figure && !["0000-00", "00:00", "00:00:00"].contains(&shape.as_str()) {
+            return Err(Invalid(format!(
+                "{} is neither a number nor a time as they are compared; write 5000.50, 2026-03-04 or \
+                 2026-03-04T09:30:00Z, or put it in double quotes to compare text",
+                quoted(text)
+            )));
+        }
+        Ok(Self::Text(text.into()))
     }
 }
 
@@ -67,22 +168,33 @@ impl FromStr for Condition {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let malformed = || {
-            let form = "write key, or key with one of = != < <= > >= ^= and a value, such as amount>=100";
+            let form = "write key, or key with one of = != < <= > >= ^= ~= and a value, such as amount>=100";
             Invalid(format!("{} is not a condition; {form}", quoted(text)))
         };
-        let (name, rest) = text.split_at(text.find(['=', '!', '<', '>', '^']).unwrap_or(text.len()));
-        let test = OPERATORS.iter().find_map(|(sign, operator)| Some((*operator, rest.strip_prefix(sign)?)));
-        // `a==1`, `a=>1`, `a<>1`, `a~=1` and `a = 1` are other languages' operators, and would match nothing in silence.
-        let mistyped = name.trim() != name
-            || test.map_or(!rest.is_empty(), |(operator, value)| {
-                let needs_value = !matches!(operator, Operator::Equal | Operator::NotEqual);
-                name.ends_with(['~', '*', '$']) || value.starts_with(['=', '<', '>']) || needs_value && value.is_empty()
-            });
-        if mistyped {
+        let start = text.find(['=', '!', '<', '>', '^']).into_iter().chain(text.find("~=")).min();
+        let (name, rest) = text.split_at(start.unwrap_or(text.len()));
+        let (sign, value) = rest.split_at(if rest.get(1..2) == Some("=") { 2 } else { rest.len().min(1) });
+        // `a==1`, `a=>1`, `a<>1`, `a*=1` and `a = 1` are other languages' operators, and would match nothing in silence.
+        let is_mistyped = sign == "=" && name.ends_with(['*', '$']) || value.starts_with(['=', '<', '>']);
+        if name.trim() != name
+            || sign.is_empty() && name.contains(['≥', '≤', '≠', '~'])
+            || !sign.is_empty() && is_mistyped
+        {
             return Err(malformed());
         }
-        let test = test.map(|(operator, value)| (operator, value.into()));
-        Ok(Self { name: name.parse().map_err(|_| malformed())?, test })
+        let order = |side| Ok::<_, Invalid>(Test::Order { side, or_equal: sign.len() == 2, bound: value.parse()? });
+        let test = match sign {
+            "" => Test::Exists,
+            "=" => Test::Equal(value.into()),
+            "!=" => Test::NotEqual(value.into()),
+            _ if value.is_empty() => return Err(malformed()),
+            "^=" => Test::Prefix(value.into()),
+            "~=" => Test::Contains(fold(value)),
+            "<" | "<=" => order(Ordering::Less)?,
+            ">" | ">=" => order(Ordering::Greater)?,
+            _ => return Err(malformed()),
+        };
+        Ok(Self { name: name.parse().map_err(|_| malformed())?, test, as_written: text.into() })
     }
 }
 
@@ -94,67 +206,73 @@ impl TryFrom<String> for Condition {
     }
 }
 
-fn compare(left: &str, right: &str) -> Ordering {
-    match (Decimal::parse(left), Decimal::parse(right)) {
-        (Some(left), Some(right)) => left.sign.cmp(&right.sign).then_with(|| match left.sign {
-            0 => Ordering::Equal,
-            1 => left.magnitude.cmp(&right.magnitude),
-            _ => right.magnitude.cmp(&left.magnitude),
-        }),
-        _ => left.cmp(right),
-    }
-}
-
-/// A number of any length. A float would call two 20-digit account numbers equal.
-struct Decimal {
-    sign: i8,
-    /// The place of the first significant digit, and the digits from there.
-    magnitude: (i64, String),
-}
-
-impl Decimal {
-    fn parse(text: &str) -> Option<Self> {
-        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let digits = format!("{whole}{fraction}");
-        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            return None;
-        }
-        let significant = digits.trim_start_matches('0');
-        let place = i64::from(exponent.parse::<i32>().ok()?) + significant.len() as i64 - fraction.len() as i64;
-        let sign = i8::from(!significant.is_empty()) * if text.starts_with('-') { -1 } else { 1 };
-        Some(Self { sign, magnitude: (place, significant.trim_end_matches('0').into()) })
+impl fmt::Display for Condition {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.as_written)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Verdict::*, *};
 
-    fn accepts(condition: &str, found: Option<&str>) -> bool {
-        condition.parse::<Condition>().unwrap().accepts(found)
+    fn judge(condition: &str, json: &str) -> Verdict {
+        let attributes = serde_json::from_str(&format!(r#"{{"n": {json}}}"#)).unwrap();
+        let zone = TimeZone::fixed(jiff::tz::offset(8));
+        condition.parse::<Condition>().unwrap().judge(&attributes, None, &zone)
     }
 
     #[test]
-    fn equality_compares_text_and_order_compares_numbers() {
-        assert!(!accepts("n=7", Some("007")));
-        assert!(accepts("n>=7", Some("007")) && accepts("n<=7", Some("7.0")));
-        assert!(accepts("n>9", Some("10")) && accepts("n<-1.5", Some("-2")) && accepts("n>999", Some("1e3")));
-        assert!(accepts("n>12345678901234567890", Some("12345678901234567891")));
-        assert!(accepts("n<9", Some("10a")));
+    fn a_condition_compares_values_of_its_own_kind() {
+        let cases = [
+            ("n=7", r#""007""#, Fails),
+            ("n=7000", "7000.0", Holds),
+            ("n!=7000", "7e3", Fails),
+            ("n>=7", r#""007""#, Holds),
+            ("n>12345678901234567890", "12345678901234567891", Holds),
+            ("n>=5000", r#""N/A""#, Incomparable),
+            ("n<1000", r#""1,200.50""#, Incomparable),
+            ("n<1000", r#""""#, Incomparable),
+            ("n>A100", "5", Incomparable),
+            (r#"n<"5,000""#, r#""10""#, Holds),
+            ("n>=2026-03", r#""2026-03-01""#, Holds),
+            ("n<=2026-03-01", r#""2026-03-01T15:59:59Z""#, Holds),
+            ("n<=2026-03-01", r#""2026-03-01T11:00:00-05:00""#, Fails),
+            ("n>=2026-03-01T23:00:00 08:00", r#""2026-03-01""#, Holds),
+            ("n>2026-03-01T01:00:00+08:00", r#""2026-03-01""#, Fails),
+            ("n>2026-03-01", r#""9999-12-31""#, Holds),
+            ("n>2026-03-01", r#""9999-12-31T23:59:59Z""#, Holds),
+            ("n~=istanbul", r#""İstanbul""#, Holds),
+            ("n~=STRASSE 1", r#""Ｈauptstraße １""#, Holds),
+            ("other!=1", "1", Holds),
+            ("other<1", "1", Fails),
+        ];
+        for (condition, json, verdict) in cases {
+            assert_eq!(judge(condition, json), verdict, "{condition} on {json}");
+        }
     }
 
     #[test]
-    fn only_not_equal_matches_an_absent_key() {
-        assert!(accepts("a!=1", None));
-        assert!(["a", "a=", "a<1", "a^=x"].iter().all(|condition| !accepts(condition, None)));
-    }
-
-    #[test]
-    fn a_mistyped_operator_is_refused_with_the_right_form() {
-        for text in ["", "=1", "a==1", "a=>1", "a<>1", "a!1", "a^x", "a~=x", "a = 1", "a>"] {
+    fn a_mistyped_operator_or_value_is_refused_with_the_right_form() {
+        for text in ["", "=1", "a==1", "a=>1", "a<>1", "a!1", "a^x", "a*=x", "a = 1", "a>", "a~=", "a≥5"] {
             assert!(text.parse::<Condition>().unwrap_err().0.contains("amount>=100"), "{text}");
+        }
+        for value in [
+            "5,000",
+            "¥8000",
+            "03/04/2026",
+            "2026-02-30",
+            "2026-03-04T09:30",
+            "５",
+            "5 000",
+            "1.2.2026",
+            " 5",
+            "8000元",
+            "US$5",
+            "1 Mar 2026",
+            "03-2026",
+        ] {
+            assert!(format!("a>={value}").parse::<Condition>().unwrap_err().0.contains("5000.50"), "{value}");
         }
     }
 }

@@ -43,6 +43,12 @@ pub const AGGREGATE_PAGE_ROWS: usize = 100_000;
 /// File names that a version's summary or an event lists. Counts cover the rest.
 pub const LISTED_NAMES: usize = 100;
 pub const CONDITIONS: usize = 32;
+/// Values of another kind that a page counts, for each attribute.
+pub const INCOMPARABLE: usize = 1000;
+/// Attributes that a policy gives types to.
+pub const DECLARED_ATTRIBUTES: usize = 100;
+/// The exponent of a number that can be added up.
+pub const MEASURED_EXPONENT: u32 = 1000;
 /// Attributes that a multiget can pick.
 pub const COLUMNS: usize = 10_000;
 pub const COUNTER_COLUMNS: usize = 100;

@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, json, limits, quoted};
+use super::{Declared, Invalid, json, limits, quoted};
 
 const DEFAULT_TRASH_SECONDS: u64 = 7 * 24 * 3600;
 
@@ -30,6 +30,9 @@ pub struct Policy {
     /// New batches are retained for this long after their upload.
     #[schema(value_type = Option<u64>, minimum = 1)]
     pub retain_seconds: Option<NonZeroU64>,
+    pub attributes: Declared,
+    /// Keep an index of where each content is, for a search by `blake3`.
+    pub index_content: bool,
 }
 
 impl Default for Policy {
@@ -42,6 +45,8 @@ impl Default for Policy {
             audit_reads: false,
             trash_seconds: DEFAULT_TRASH_SECONDS,
             retain_seconds: None,
+            attributes: Declared::default(),
+            index_content: false,
         }
     }
 }
@@ -72,6 +77,12 @@ pub struct PolicyChange {
     #[serde(deserialize_with = "json::nullable", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u64>, minimum = 1, maximum = 3_155_760_000_u64)]
     pub retain_seconds: Option<Option<NonZeroU64>>,
+    /// It replaces all earlier ones. What is stored already stays as it is.
+    #[serde(deserialize_with = "json::nullable", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Declared>)]
+    pub attributes: Option<Option<Declared>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index_content: Option<bool>,
 }
 
 impl Policy {
@@ -84,7 +95,12 @@ impl Policy {
             audit_reads: change.audit_reads.unwrap_or(self.audit_reads),
             trash_seconds: change.trash_seconds.unwrap_or(Some(self.trash_seconds)).unwrap_or(DEFAULT_TRASH_SECONDS),
             retain_seconds: change.retain_seconds.unwrap_or(self.retain_seconds),
+            attributes: change.attributes.clone().map_or_else(|| self.attributes.clone(), Option::unwrap_or_default),
+            index_content: change.index_content.unwrap_or(self.index_content),
         };
+        if policy.attributes.0.len() > limits::DECLARED_ATTRIBUTES {
+            return Err(Invalid(format!("a policy may declare at most {} attributes", limits::DECLARED_ATTRIBUTES)));
+        }
         let longest = limits::LONGEST_RETENTION.as_secs();
         if policy.trash_seconds.max(policy.retain_seconds.map_or(0, NonZeroU64::get)) > longest {
             return Err(Invalid(format!(
@@ -103,6 +119,10 @@ pub struct Charset(&'static Encoding);
 
 impl Charset {
     pub const UTF_8: Self = Self(encoding_rs::UTF_8);
+
+    pub fn encoding(self) -> &'static Encoding {
+        self.0
+    }
 
     pub fn decode(self, bytes: &[u8]) -> Result<String, Invalid> {
         let text = self.0.decode_without_bom_handling_and_without_replacement(bytes);

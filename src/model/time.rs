@@ -69,6 +69,16 @@ impl Time {
         self > now.plus(CLOCK_SKEW)
     }
 
+    /// Refuses a range that no time lies in.
+    pub fn check_range(since: Option<Self>, until: Option<Self>) -> Result<(), Invalid> {
+        match since.zip(until).filter(|(since, until)| since >= until) {
+            Some(_) => {
+                Err(Invalid("until is exclusive, and must be later than since; for one day, give the next".into()))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn timestamp(self) -> Timestamp {
         Timestamp::from_microsecond(self.0).expect("MIN and MAX lie within a timestamp's range")
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{CollectionRow, Life, ReceiptRowV1, StoredBlob, StoredHold, StoredLocation, StoredRetention, TotalsRow};
 use crate::{
     db::record,
-    model::{Address, BatchId, ColumnName, Digest, Time, Version},
+    model::{Address, BatchId, ColumnName, Digest, Incomparable, Time, Version},
 };
 
 /// A collection's totals are spread over this many rows a column, so that commits do not queue on one.
@@ -74,6 +74,7 @@ pub enum Answer {
         count: u64,
         missing: Vec<BatchId>,
         full: Vec<BatchId>,
+        incomparable: Incomparable,
         next_cursor: Option<String>,
     },
 }

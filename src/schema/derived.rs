@@ -1,14 +1,15 @@
 //! The rows that follow from a head, an ended life or a pack's row, and so are written with it.
 
 use super::{
-    BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS, BATCHES_BY_TIME, DAMAGED_BATCHES,
-    ENDED_LIVES, EndedLifeRow, Facet, HOLDS, HeadRow, LIVE_COLUMN, Life, LifeNumber, ListingRow, PACKS, PackRow,
-    TO_ERASE, TO_MERGE, TO_REPACK, TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT,
-    TRASH_BYTES_COLUMN, TRASH_COUNT_COLUMN, TRASHED_COLUMN, Trashed,
+    BATCHES_BY_CONTENT, BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS, BATCHES_BY_TEXT,
+    BATCHES_BY_TIME, BATCHES_BY_VALUE, CONTENTS, DAMAGED_BATCHES, ENDED_LIVES, EndedLifeRow, FILE_ATTRIBUTE_NAMES,
+    Facet, HOLDS, HeadRow, LIVE_COLUMN, Life, LifeNumber, ListingRow, PACKS, PackRow, TO_ERASE, TO_MERGE, TO_REPACK,
+    TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, TRASH_BYTES_COLUMN, TRASH_COUNT_COLUMN,
+    TRASHED_COLUMN, Trashed,
 };
 use crate::{
     db::RowSet,
-    model::{Address, Attributes, PackId},
+    model::{Address, Attributes, ColumnName, Digest, File, PackId, SortKey, is_built_in},
 };
 
 /// A download reads this many small packs side by side, so they are left as they are.
@@ -17,7 +18,7 @@ const FEW_PACKS: u64 = 4;
 /// Which of the listings to include.
 #[derive(Clone, Copy)]
 pub enum Listings<'a> {
-    /// Those by these attributes too.
+    /// Those by these attributes, and by the text of the id, too.
     All(&'a Attributes),
     /// Those by attribute are left out, since they are known to be right.
     WithoutAttributes,
@@ -29,11 +30,10 @@ pub fn derived_rows(address: &Address, head: &HeadRow, listings: Listings) -> Ro
     let Address { collection, batch, .. } = address;
     let retention = life.retention();
 
-    let mut facets = facets(life);
     if let Listings::All(attributes) = listings {
-        facets.extend(attributes.texts().map(|(name, value)| Facet::attribute(name, &value)));
+        add_values(&mut rows, address, life, attributes);
     }
-    for facet in facets {
+    for facet in facets(life) {
         let listing = ListingRow { created_at: life.created_at, life: (facet == Facet::All).then(|| life.clone()) };
         rows.insert(BATCHES_BY_ID.of(collection).at(&(facet, batch.clone())), &listing);
         rows.insert(BATCHES_BY_TIME.of(collection).at(&(facet, (life.created_at, batch.clone()))), &());
@@ -58,6 +58,42 @@ pub fn derived_rows(address: &Address, head: &HeadRow, listings: Listings) -> Ro
         rows.insert(TO_MERGE.rows().at(address), &());
     }
     add_kept_life(&mut rows, address, life, LIVE_COLUMN);
+    rows
+}
+
+fn add_values(rows: &mut RowSet, Address { collection, batch, .. }: &Address, life: &Life, attributes: &Attributes) {
+    let listing = ListingRow { created_at: life.created_at, life: None };
+    let by_text = BATCHES_BY_TEXT.of(collection);
+    rows.insert(by_text.at(&(SortKey::of_text(batch.as_str()), batch.clone())), &listing);
+    for (name, text) in attributes.texts() {
+        let key = SortKey::of(&text);
+        let facet = Facet::attribute(name, &key);
+        rows.insert(BATCHES_BY_TIME.of(collection).at(&(facet, (life.created_at, batch.clone()))), &());
+        rows.insert(BATCHES_BY_VALUE.of(collection).at(&(ColumnName::stored(name), (key, batch.clone()))), &listing);
+        rows.insert(by_text.at(&(SortKey::of_text(&text), batch.clone())), &listing);
+    }
+}
+
+/// Returns the rows that list an id under these contents.
+pub fn content_rows(address: &Address, contents: impl IntoIterator<Item = Digest>) -> RowSet {
+    let mut rows = RowSet::default();
+    for digest in contents {
+        rows.insert(CONTENTS.of(address).at(&digest), &());
+        rows.insert(BATCHES_BY_CONTENT.of(&address.collection).at(&(digest, address.batch.clone())), &());
+    }
+    rows
+}
+
+/// Returns the rows that let a search of files name a built-in field, since these files have such an attribute.
+pub fn file_attribute_rows<'a>(address: &Address, files: impl IntoIterator<Item = &'a File>) -> RowSet {
+    let mut rows = RowSet::default();
+    for (name, _) in files.into_iter().flat_map(|file| file.attributes.entries()).filter(|(name, _)| is_built_in(name))
+    {
+        rows.insert(
+            FILE_ATTRIBUTE_NAMES.of(&address.collection).at(&(ColumnName::stored(name), address.stripe())),
+            &(),
+        );
+    }
     rows
 }
 

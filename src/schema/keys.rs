@@ -5,7 +5,7 @@ use crate::{
     db::{Field, Owner, Rows, Table, Value},
     error::{Error, Result},
     index::Key,
-    model::{Address, CollectionName, Digest, HoldName},
+    model::{Address, CollectionName, Digest, HoldName, SortKey},
 };
 
 /// The tag under which a collection has the rows of all its batches.
@@ -82,7 +82,7 @@ fn text(key: &[u8]) -> Option<(&str, &[u8])> {
 pub enum Facet {
     All,
     Held,
-    /// The batches with one value of one attribute. A hash keeps keys short, and values out of them.
+    /// The batches with one value of one attribute, by a hash of the two. These are listed by time only.
     Attribute([u8; 16]),
     /// Those under one hold, by the hash of its name.
     HeldBy([u8; 16]),
@@ -93,8 +93,8 @@ fn short_hash(bytes: &[u8]) -> [u8; 16] {
 }
 
 impl Facet {
-    pub fn attribute(name: &str, value: &str) -> Self {
-        Self::Attribute(short_hash(&[name.as_bytes(), &[0], value.as_bytes()].concat()))
+    pub fn attribute(name: &str, value: &SortKey) -> Self {
+        Self::Attribute(short_hash(&[name.as_bytes(), &[0], value.as_str().as_bytes()].concat()))
     }
 
     pub fn held_by(name: &HoldName) -> Self {
@@ -107,7 +107,7 @@ impl Field for Facet {
         match self {
             Self::All => key.push(0),
             Self::Held => key.push(1),
-            Self::Attribute(hash) => (2u8, *hash).write(key),
+            Self::Attribute(hash) => (4u8, *hash).write(key),
             Self::HeldBy(hash) => (3u8, *hash).write(key),
         }
     }
@@ -116,8 +116,8 @@ impl Field for Facet {
         match u8::read(rest)? {
             0 => Some(Self::All),
             1 => Some(Self::Held),
-            2 => Field::read(rest).map(Self::Attribute),
             3 => Field::read(rest).map(Self::HeldBy),
+            4 => Field::read(rest).map(Self::Attribute),
             _ => None,
         }
     }

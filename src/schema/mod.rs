@@ -16,7 +16,7 @@ mod upgrade;
 pub use self::{
     batch::*,
     collection::*,
-    derived::{Listings, derived_rows, ended_rows, pack_rows},
+    derived::{Listings, content_rows, derived_rows, ended_rows, file_attribute_rows, pack_rows},
     gather::{BatchScan, Gather, Gatherer, collections_in_keys},
     head::*,
     keys::{Facet, RowKey, Store},
@@ -30,8 +30,8 @@ pub use self::{
 use crate::{
     db::{Sum, Table},
     model::{
-        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, PackId, Seq, Time,
-        TokenName, TrashId, UploadId, Version,
+        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, PackId, Seq, SortKey,
+        Time, TokenName, TrashId, UploadId, Version,
     },
 };
 
@@ -58,6 +58,8 @@ pub const REPLACED: Table<Address, (LifeNumber, (Version, FileName)), Version> =
 pub const ALIASES: Table<Address, (LifeNumber, (u64, FileName)), ()> = Table::new(17);
 /// What each purge took out of the totals of earlier versions.
 pub const PURGES: Table<Address, (LifeNumber, Version), PurgeRow> = Table::new(18);
+/// The contents that [`BATCHES_BY_CONTENT`] lists this id under.
+pub const CONTENTS: Table<Address, Digest, ()> = Table::new(19);
 
 // A collection's keys are `collection tag …`. Tags e and f were format 1's.
 
@@ -67,6 +69,14 @@ type Deletion = (Time, LifeNumber);
 
 pub const BATCHES_BY_ID: Table<CollectionName, (Facet, BatchId), ListingRow> = Table::new(b'i');
 pub const BATCHES_BY_TIME: Table<CollectionName, (Facet, (Time, BatchId)), ()> = Table::new(b't');
+/// By each attribute, in the order of its values.
+pub const BATCHES_BY_VALUE: Table<CollectionName, (ColumnName, (SortKey, BatchId)), ListingRow> = Table::new(b'o');
+/// By the id and by each attribute's value, all as texts.
+pub const BATCHES_BY_TEXT: Table<CollectionName, (SortKey, BatchId), ListingRow> = Table::new(b'T');
+/// Under `index_content`, by the hash of each file in a kept version.
+pub const BATCHES_BY_CONTENT: Table<CollectionName, (Digest, BatchId), ()> = Table::new(b'H');
+/// The names of built-in fields that a file has had as an attribute, by stripe.
+pub const FILE_ATTRIBUTE_NAMES: Table<CollectionName, (ColumnName, u8), ()> = Table::new(b'N');
 pub const BATCHES_BY_EXPIRY: Table<CollectionName, (Time, BatchId), TotalsRow> = Table::new(b'x');
 /// By how many generations they keep, for `keep_versions`.
 pub const BATCHES_BY_GENERATIONS: Table<CollectionName, (u64, BatchId), ()> = Table::new(b'g');

@@ -44,12 +44,24 @@ pub struct CollectionRow {
     pub longer_delays: Vec<(Time, u64)>,
     /// It moves before a redaction searches the log, so a read that began earlier cannot add a name behind it.
     pub name_redactions: u64,
+    /// When `index_content` was switched, until the index has been built or removed.
+    pub content_index_switched: Option<Time>,
 }
 record!(CollectionRow, version 2, after CollectionRowV1);
 
 impl CollectionRow {
     pub fn new(created_at: Time) -> Self {
-        Self { created_at, policy: Policy::default().into(), longer_delays: Vec::new(), name_redactions: 0 }
+        Self {
+            created_at,
+            policy: Policy::default().into(),
+            longer_delays: Vec::new(),
+            name_redactions: 0,
+            content_index_switched: None,
+        }
+    }
+
+    pub fn has_content_index(&self) -> bool {
+        self.policy.index_content && self.content_index_switched.is_none()
     }
 
     pub fn trash_delay(&self) -> TrashDelay {

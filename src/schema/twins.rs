@@ -6,8 +6,8 @@ use std::{num::NonZeroU64, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Actor, Blob, Charset, Counts, Digest, Hold, HoldName, Location, Media, PackId, Policy, Reason, Retention, Right,
-    Time, Totals, TrashReason,
+    Actor, Blob, Charset, Counts, Declared, Digest, Hold, HoldName, Location, Media, PackId, Policy, Reason, Retention,
+    Right, Time, Totals, TrashReason,
 };
 
 macro_rules! twin {
@@ -71,6 +71,8 @@ twin!(StoredPolicy for Policy {
     audit_reads: bool,
     trash_seconds: u64,
     retain_seconds: Option<NonZeroU64>,
+    attributes: Declared,
+    index_content: bool,
 });
 twin!(StoredRetention for Retention { expires_at: Option<Time>, retain_until: Option<Time>, hold: bool }, Copy);
 twin!(TotalsRow for Totals { batch_count: i64, file_count: i64, size: i64, stored_bytes: i64 }, Copy);

@@ -1,15 +1,15 @@
 //! Scans over the current files of many batches.
 
 use super::{
-    ATTRIBUTE_BYTES_AT_ONCE, BatchFilter, FileFilter, Search,
-    walk::{Position, Walk},
+    ATTRIBUTE_BYTES_AT_ONCE, BatchFilter, FileFilter, Found, Search, check_plain_order, files_subject,
+    listing::Position, walk::Walk,
 };
 use crate::{
     batches::{At, Query, Reading, Selection},
-    db::{Page, PageBudget, Paging, cursor},
+    db::{PageBudget, Paging, cursor},
     error::Result,
     memory::Reserved,
-    model::{Actor, BatchId, CollectionName, FileEntry, FileName, limits},
+    model::{Actor, Attributes, BatchId, CollectionName, Columns, FileEntry, FileName, Incomparable, limits},
     schema::Life,
 };
 
@@ -19,6 +19,8 @@ const FILES_AT_ONCE: usize = 1000;
 pub struct FoundFile {
     pub batch: BatchId,
     pub entry: FileEntry,
+    /// Those that were asked for.
+    pub batch_attributes: Option<Attributes>,
 }
 
 /// A part of a batch. `reading` is `None` for a batch that is left out.
@@ -27,14 +29,18 @@ pub struct Stretch {
     pub reading: Option<Reading>,
 }
 
+/// Counts what it passes over only as far as it is read.
 pub fn matching<'a>(
-    (batches, files): (&'a BatchFilter, &'a FileFilter),
-    reading: &'a Reading,
+    (batches, files): (&BatchFilter, &FileFilter),
+    Reading { batch, files: stored, .. }: &'a Reading,
+    passed_over: &mut Incomparable,
 ) -> impl Iterator<Item = &'a FileEntry> {
-    let is_match = move |entry: &&FileEntry| {
-        files.accepts(entry) && batches.accepts(&reading.batch.attributes, Some(&entry.file.attributes))
-    };
-    reading.files.entries.iter().filter(is_match)
+    let has_text = batches.has_text(batch.batch.as_str(), &batch.attributes);
+    stored.entries.iter().filter(move |entry| {
+        has_text
+            && files.accepts(entry)
+            && batches.accepts(&batch.attributes, Some(&entry.file.attributes), passed_over)
+    })
 }
 
 impl Search {
@@ -43,35 +49,40 @@ impl Search {
         &self,
         actor: &Actor,
         collection: &CollectionName,
-        filters @ (batches, _): (&BatchFilter, &FileFilter),
+        filters @ (batches, files): (&BatchFilter, &FileFilter),
+        columns: Option<&Columns>,
         paging: &Paging,
-    ) -> Result<Page<FoundFile>> {
-        self.begin(actor, collection, "files").await?;
+    ) -> Result<Found<FoundFile>> {
+        check_plain_order(batches)?;
+        let subject = files_subject(files, &self.begin(actor, collection, "files").await?);
         let list = batches.list_name("files");
         let (after, name) = paging.position::<(Position, Option<FileName>)>(&list)?.unzip();
         let mut unfinished = after.clone().zip(name.flatten());
-        let mut walk =
-            self.walk(collection, batches, batches.facet_for_files(), after, limits::DEFAULT_PAGE_ITEMS).await?;
+        let mut walk = self.walk(collection, batches, subject, after.as_ref(), limits::DEFAULT_PAGE_ITEMS).await?;
         let mut budget = PageBudget::new(paging);
-        let mut items = Vec::new();
-        loop {
+        let mut found = Found::default();
+        let last = 'page: loop {
             let stretches = self.next_stretches(collection, &mut walk, &mut unfinished).await?;
-            let Some(last) = stretches.last() else { return Ok(Page::last(items)) };
+            let Some(last) = stretches.last() else { return Ok(found) };
             for Stretch { position, reading } in stretches.iter() {
                 budget.examine(1 + reading.as_ref().map_or(0, |reading| reading.files.entries.len()));
-                for entry in reading.iter().flat_map(|reading| matching(filters, reading)) {
-                    items.push(FoundFile { batch: position.1.clone(), entry: entry.clone() });
-                    budget.add(entry.name.as_str().len() + entry.file.attributes.bytes());
+                let Some(reading) = reading else { continue };
+                let of_batch = columns.map(|_| reading.batch.attributes.select(columns));
+                let batch_bytes = of_batch.as_ref().map_or(0, Attributes::bytes);
+                for entry in matching(filters, reading, &mut found.incomparable) {
+                    let batch = position.batch.clone();
+                    found.items.push(FoundFile { batch, entry: entry.clone(), batch_attributes: of_batch.clone() });
+                    budget.add(entry.name.as_str().len() + entry.file.attributes.bytes() + batch_bytes);
                     if budget.is_full() {
-                        return Ok(Page { items, next_cursor: Some(cursor(&list, &(position, Some(&entry.name)))) });
+                        break 'page (position.clone(), Some(entry.name.clone()));
                     }
                 }
             }
             if budget.is_spent() {
-                let name = unfinished.map(|(_, name)| name);
-                return Ok(Page { items, next_cursor: Some(cursor(&list, &(&last.position, name))) });
+                break (last.position.clone(), unfinished.map(|(_, name)| name));
             }
-        }
+        };
+        Ok(Found { next_cursor: Some(cursor(&list, &last)), ..found })
     }
 
     /// Returns the next few small batches, or the next part of a large one, which `unfinished` then remembers.
@@ -91,8 +102,9 @@ impl Search {
         // Batches that are read together are read whole, even if one has grown since it was listed.
         let files = Selection::Page { after, limit: if places.len() == 1 { FILES_AT_ONCE } else { limits::FILES } };
         let wanted = places.iter().filter(|(_, is_wanted)| *is_wanted);
-        let queries: Vec<_> =
-            wanted.map(|((_, id), _)| Query { batch: id.clone(), at: At::Current, files: files.clone() }).collect();
+        let queries: Vec<_> = wanted
+            .map(|(position, _)| Query { batch: position.batch.clone(), at: At::Current, files: files.clone() })
+            .collect();
         Ok(self.read_all(collection, &queries).await?.map(|readings| {
             let mut readings = readings.into_iter();
             let stretch = |(position, is_wanted): (Position, bool)| {

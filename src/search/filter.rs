@@ -1,46 +1,119 @@
 //! What a search looks for. The API and the scan of a snapshot both judge by these.
 
+use std::{fmt, str::FromStr};
+
+use itertools::Itertools;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use unicode_normalization::UnicodeNormalization;
-use utoipa::ToSchema;
 use wildmatch::WildMatch;
 
-use crate::{
-    model::{Attributes, BatchId, Condition, FileEntry, HoldName, Invalid, Time, limits},
-    schema::Facet,
+use crate::model::{
+    Attributes, Batch, BatchId, ColumnName, Condition, Digest, FileEntry, HoldName, Incomparable, Invalid, SortKey,
+    Time, fold, limits, quoted,
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct BatchFilter {
     /// Of the id.
     pub prefix: String,
+    /// What the id or an attribute's value starts with, whatever its case and width.
+    pub text: String,
     /// Creation time. `until` is exclusive.
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub hold: Option<bool>,
     pub held_by: Option<HoldName>,
     pub conditions: Vec<Condition>,
+    /// Where days begin.
+    pub zone: TimeZone,
     pub order: Order,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
+impl Default for BatchFilter {
+    fn default() -> Self {
+        Self {
+            prefix: String::new(),
+            text: String::new(),
+            since: None,
+            until: None,
+            hold: None,
+            held_by: None,
+            conditions: Vec::new(),
+            zone: TimeZone::UTC,
+            order: Order::Id,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
 pub enum Order {
     #[default]
     Id,
     Newest,
+    Attribute {
+        name: ColumnName,
+        descends: bool,
+    },
+}
+
+impl FromStr for Order {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match (text, text.strip_prefix("attribute:")) {
+            ("id", _) => Ok(Self::Id),
+            ("newest", _) => Ok(Self::Newest),
+            (_, Some(name)) => Ok(Self::Attribute {
+                name: name.strip_prefix('-').unwrap_or(name).parse()?,
+                descends: name.starts_with('-'),
+            }),
+            _ => Err(Invalid(format!(
+                "{} is not an order; write id, newest, attribute:NAME or attribute:-NAME",
+                quoted(text)
+            ))),
+        }
+    }
+}
+
+impl TryFrom<String> for Order {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, output: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id => write!(output, "id"),
+            Self::Newest => write!(output, "newest"),
+            Self::Attribute { name, descends } => {
+                write!(output, "attribute:{}{}", if *descends { "-" } else { "" }, name.as_str())
+            }
+        }
+    }
 }
 
 impl BatchFilter {
-    pub fn new(prefix: &str, conditions: Vec<Condition>) -> Result<Self, Invalid> {
-        if conditions.len() > limits::CONDITIONS {
+    /// Refuses what could only match nothing, and puts its texts in the form that is compared.
+    pub fn checked(self) -> Result<Self, Invalid> {
+        if self.conditions.len() > limits::CONDITIONS {
             return Err(Invalid(format!("a search may have at most {} conditions", limits::CONDITIONS)));
         }
-        let prefix: String = prefix.nfc().collect();
+        let prefix: String = self.prefix.nfc().collect();
         if prefix.len() > limits::ID_BYTES || prefix.contains(char::is_control) {
             return Err(Invalid(format!("a prefix is at most {} bytes, without control characters", limits::ID_BYTES)));
         }
-        Ok(Self { prefix, conditions, ..Self::default() })
+        Time::check_range(self.since, self.until)?;
+        let mut pairs = self.conditions.iter().cartesian_product(&self.conditions);
+        if let Some((lower, upper)) = pairs.find(|(lower, upper)| lower.is_beyond(upper, &self.zone)) {
+            let [lower, upper] = [lower, upper].map(|condition| quoted(&condition.to_string()));
+            return Err(Invalid(format!("no time meets both {lower} and {upper}; write >= and <= to include a day")));
+        }
+        Ok(Self { prefix, text: fold(self.text.trim()), ..self })
     }
 
     pub fn covers(&self, batch: &BatchId, created_at: Time) -> bool {
@@ -51,9 +124,18 @@ impl BatchFilter {
         self.since.is_none_or(|since| since <= created_at) && self.until.is_none_or(|until| created_at < until)
     }
 
+    pub fn has_text(&self, id: &str, attributes: &Attributes) -> bool {
+        let begins = |text: &str| fold(text).starts_with(&self.text);
+        self.text.is_empty() || begins(id) || attributes.texts().any(|(_, text)| begins(&text))
+    }
+
     /// A file's attributes lie over its batch's.
-    pub fn accepts(&self, batch: &Attributes, file: Option<&Attributes>) -> bool {
-        self.conditions.iter().all(|condition| condition.holds_for(batch, file))
+    pub fn accepts(&self, batch: &Attributes, file: Option<&Attributes>, passed_over: &mut Incomparable) -> bool {
+        passed_over.sift(&self.conditions, |condition| condition.judge(batch, file, &self.zone))
+    }
+
+    pub(super) fn finds(&self, Batch { batch, attributes, .. }: &Batch, passed_over: &mut Incomparable) -> bool {
+        self.has_text(batch.as_str(), attributes) && self.accepts(attributes, None, passed_over)
     }
 
     pub fn accepts_holds<'a>(&self, mut names: impl ExactSizeIterator<Item = &'a HoldName>) -> bool {
@@ -61,20 +143,14 @@ impl BatchFilter {
             && self.held_by.as_ref().is_none_or(|wanted| names.any(|name| name == wanted))
     }
 
-    /// Returns the smallest listing that holds every batch whose own attributes match.
-    pub(super) fn facet(&self) -> Facet {
-        let equality =
-            |condition: &Condition| Some(Facet::attribute(condition.name.as_str(), condition.required_value()?));
-        self.conditions.iter().find_map(equality).unwrap_or_else(|| self.facet_for_files())
-    }
-
-    /// A file can match a condition that its batch does not, so attribute listings are no help.
-    pub(super) fn facet_for_files(&self) -> Facet {
-        self.held_by.as_ref().map_or(if self.hold == Some(true) { Facet::Held } else { Facet::All }, Facet::held_by)
+    /// Returns what a batch with these attributes is sorted by, where the order is by one of them.
+    pub(super) fn sort_key(&self, attributes: &Attributes) -> Option<SortKey> {
+        let Order::Attribute { name, .. } = &self.order else { return None };
+        attributes.text(name).as_deref().map(SortKey::of)
     }
 
     pub(super) fn list_name(&self, items: &str) -> String {
-        format!("{items} by {:?}", self.order)
+        format!("{items} by {}", self.order)
     }
 }
 
@@ -85,21 +161,24 @@ pub struct FileFilter {
     pub name: Option<WildMatch>,
     pub min_size: Option<u64>,
     pub max_size: Option<u64>,
+    pub blake3: Option<Digest>,
 }
 
 impl FileFilter {
-    pub fn new(
-        content_type: Option<String>,
-        name: Option<&str>,
-        min_size: Option<u64>,
-        max_size: Option<u64>,
-    ) -> Result<Self, Invalid> {
+    pub fn new(content_type: Option<&str>, name: Option<&str>) -> Result<Self, Invalid> {
         if name.is_some_and(|pattern| pattern.len() > limits::FILE_NAME_BYTES) {
             return Err(Invalid(format!("a name pattern is at most {} bytes", limits::FILE_NAME_BYTES)));
         }
         let name = name.map(|pattern| WildMatch::new(&pattern.nfc().collect::<String>()));
         let content_type = content_type.map(|start| start.trim_end_matches('*').to_ascii_lowercase());
-        Ok(Self { content_type, name, min_size, max_size })
+        Ok(Self { content_type, name, ..Self::default() })
+    }
+
+    pub fn sized(self, min_size: Option<u64>, max_size: Option<u64>) -> Result<Self, Invalid> {
+        match min_size.zip(max_size) {
+            Some((min, max)) if min > max => Err(Invalid(format!("no size is at least {min} and at most {max}"))),
+            _ => Ok(Self { min_size, max_size, ..self }),
+        }
     }
 
     pub fn accepts_type(&self, content_type: &str) -> bool {
@@ -115,10 +194,16 @@ impl FileFilter {
     }
 
     pub(super) fn accepts(&self, FileEntry { name, file, .. }: &FileEntry) -> bool {
-        self.accepts_type(&file.content_type) && self.accepts_size(file.blob.size) && self.accepts_name(name.as_str())
+        self.accepts_type(&file.content_type)
+            && self.accepts_size(file.blob.size)
+            && self.accepts_name(name.as_str())
+            && self.blake3.is_none_or(|wanted| wanted == file.blob.blake3)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.content_type.is_none() && self.name.is_none() && self.min_size.or(self.max_size).is_none()
+    pub fn is_empty(&self) -> bool {
+        self.content_type.is_none()
+            && self.name.is_none()
+            && self.min_size.or(self.max_size).is_none()
+            && self.blake3.is_none()
     }
 }

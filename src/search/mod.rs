@@ -3,24 +3,38 @@
 mod aggregate;
 mod files;
 mod filter;
+mod listing;
+mod measure;
+mod names;
+mod plan;
 mod walk;
 
 use std::sync::Arc;
 
-use self::walk::{Position, Step};
+use serde::Serialize;
+use utoipa::ToSchema;
+
 pub use self::{
-    aggregate::{Group, GroupBy},
+    aggregate::{Aggregation, Group, GroupBy, Of},
     files::FoundFile,
     filter::{BatchFilter, FileFilter, Order},
+    measure::Measure,
+    names::AttributeInUse,
+};
+use self::{
+    listing::Position,
+    plan::{Planner, Subject},
+    walk::Walk,
 };
 use crate::{
-    batches::{At, Query, Reader, Reading, Selection, Wanted},
-    collections::Collections,
-    db::{Db, Page, PageBudget, Paging, cursor},
-    error::Result,
+    batches::{Query, Reader, Reading, Wanted},
+    collections::no_collection,
+    db::{Db, PageBudget, Paging, cursor},
+    error::{Refusal, Result},
     log::Log,
     memory::{Memory, Reserved},
-    model::{Actor, Batch, Clock, CollectionName, Event, Hold, ReadKind},
+    model::{Actor, Batch, Clock, CollectionName, Event, Hold, Incomparable, ReadKind},
+    schema::{COLLECTIONS, CollectionRow},
 };
 
 /// Batches are read together up to this many bytes of attributes.
@@ -32,9 +46,32 @@ pub struct Search {
     pub db: Db,
     pub clock: Clock,
     pub memory: Memory,
-    pub collections: Arc<Collections>,
     pub reader: Arc<Reader>,
     pub log: Log,
+}
+
+/// A page can be short, or empty, and still have a cursor. The list ends where `next_cursor` is null.
+#[derive(Serialize, ToSchema)]
+#[schema(as = SearchPage)]
+pub struct Found<T> {
+    pub items: Vec<T>,
+    pub next_cursor: Option<String>,
+    #[serde(skip_serializing_if = "Incomparable::is_empty")]
+    #[schema(required = false)]
+    pub incomparable: Incomparable,
+}
+
+impl<T> Default for Found<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), next_cursor: None, incomparable: Incomparable::default() }
+    }
+}
+
+impl<T> Found<T> {
+    pub fn map<'a, U>(&'a self, convert: impl FnMut(&'a T) -> U) -> Found<U> {
+        let items = self.items.iter().map(convert).collect();
+        Found { items, next_cursor: self.next_cursor.clone(), incomparable: self.incomparable.clone() }
+    }
 }
 
 impl Search {
@@ -44,51 +81,47 @@ impl Search {
         collection: &CollectionName,
         filter: &BatchFilter,
         paging: &Paging,
-    ) -> Result<Page<Batch>> {
+    ) -> Result<Found<Batch>> {
         self.begin(actor, collection, "batches").await?;
         let list = filter.list_name("batches");
         let mut last = paging.position::<Position>(&list)?;
-        let mut walk = self.walk(collection, filter, filter.facet(), last.clone(), paging.limit + 1).await?;
+        let mut walk = self.walk(collection, filter, Subject::Batches, last.as_ref(), paging.limit + 1).await?;
         let mut budget = PageBudget::new(paging);
-        let mut items = Vec::new();
-        loop {
-            let steps = walk.next_group(|life| life.attributes.bytes, ATTRIBUTE_BYTES_AT_ONCE).await?;
-            if steps.is_empty() {
-                return Ok(Page::last(items));
-            }
-            for (position, batch) in self.describe(collection, steps).await? {
+        let mut found = Found::default();
+        while let Some(batches) = walk.next_batches().await? {
+            for (position, batch) in batches {
                 if budget.is_spent() {
-                    return Ok(Page { items, next_cursor: last.map(|position| cursor(&list, &position)) });
+                    return Ok(Found { next_cursor: last.map(|position| cursor(&list, &position)), ..found });
                 }
                 let bytes = batch.as_ref().map_or(0, |batch| batch.attributes.bytes());
                 budget.examine(1 + bytes / BYTES_PER_ROW);
-                if let Some(batch) = batch.filter(|batch| filter.accepts(&batch.attributes, None)) {
+                let is_in_place = |batch: &Batch| filter.sort_key(&batch.attributes) == position.key;
+                if let Some(batch) =
+                    batch.filter(|batch| is_in_place(batch) && filter.finds(batch, &mut found.incomparable))
+                {
                     budget.add(bytes + batch.holds.iter().map(Hold::bytes).sum::<usize>());
-                    items.push(batch);
+                    found.items.push(batch);
                 }
                 last = Some(position);
             }
         }
+        Ok(found)
     }
 
-    /// Only the batches whose attributes are too large to be in their heads are read.
-    async fn describe(&self, collection: &CollectionName, steps: Vec<Step>) -> Result<Vec<(Position, Option<Batch>)>> {
-        let large =
-            steps.iter().filter_map(|step| step.found.as_ref()).filter(|(_, life)| life.copied_attributes.is_none());
-        let queries = large.map(|(address, _)| Query {
-            batch: address.batch.clone(),
-            at: At::Current,
-            files: Selection::Named(Vec::new()),
-        });
-        let mut readings = self.read_all(collection, &queries.collect::<Vec<_>>()).await?.value.into_iter();
-        let describe = |Step { position, found }| {
-            let batch = found.and_then(|(address, life)| match life.copied_attributes.clone() {
-                Some(attributes) => Some(life.batch(&address, attributes)),
-                None => Some(readings.next()??.batch),
-            });
-            (position, batch)
-        };
-        Ok(steps.into_iter().map(describe).collect())
+    /// `chunk_rows` is how many steps the caller expects to need.
+    async fn walk<'a>(
+        &'a self,
+        collection: &'a CollectionName,
+        filter: &'a BatchFilter,
+        subject: Subject,
+        after: Option<&Position>,
+        chunk_rows: usize,
+    ) -> Result<Walk<'a>> {
+        let sorted_by = if let Order::Attribute { name, .. } = &filter.order { Some(name) } else { None };
+        let names = filter.conditions.iter().map(|condition| &condition.name).chain(sorted_by).collect();
+        self.check_names(collection, names, subject).await?;
+        let listings = Box::pin(Planner { search: self, collection, filter, subject }.listings(after)).await?;
+        Ok(Walk::new(self, collection, filter, listings, chunk_rows))
     }
 
     /// A batch that has gone since it was listed comes out as `None`.
@@ -106,11 +139,25 @@ impl Search {
     }
 
     /// The event says what was searched, but not for what: a condition holds an attribute's value.
-    async fn begin(&self, actor: &Actor, collection: &CollectionName, what: &str) -> Result<()> {
-        if self.collections.policy(collection).await?.audit_reads {
+    async fn begin(&self, actor: &Actor, collection: &CollectionName, what: &str) -> Result<CollectionRow> {
+        let row = self.db.get(COLLECTIONS.rows().at(collection)).await?.ok_or_else(|| no_collection(collection))?;
+        if row.policy.audit_reads {
             let event = Event::read(ReadKind::Search, actor, self.clock.now()).saying(format!("search of {what}"));
             self.log.append(collection, [event]).await?;
         }
-        Ok(())
+        Ok(row)
     }
+}
+
+fn check_plain_order(filter: &BatchFilter) -> Result<()> {
+    match filter.order {
+        Order::Attribute { .. } => {
+            Err(Refusal::Invalid.because("only a list of batches can be in an attribute's order"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn files_subject(files: &FileFilter, collection: &CollectionRow) -> Subject {
+    Subject::Files { indexed_content: files.blake3.filter(|_| collection.has_content_index()) }
 }

@@ -1,116 +1,50 @@
-//! Steps through a listing in a filter's order, with each batch's life.
+//! Steps through listings in a filter's order, with each batch's life.
 
 use std::collections::VecDeque;
 
 use itertools::Itertools;
 
-use super::{BatchFilter, Order, Search};
+use super::{
+    ATTRIBUTE_BYTES_AT_ONCE, BatchFilter, Search,
+    listing::{Listed, Listing, Position},
+};
 use crate::{
-    db::{Db, Scan},
+    batches::{At, Query, Selection},
     error::Result,
-    index::Direction,
-    model::{Address, BatchId, CollectionName, Time},
-    schema::{BATCHES_BY_ID, BATCHES_BY_TIME, Facet, HEADS, HeadRow, Life, ListingRow},
+    model::{Address, Batch, CollectionName},
+    schema::{HEADS, HeadRow, Life},
 };
 
-/// A filter that leaves at most this many batches in the other order's listing is answered from there, and sorted.
-const NARROW_ROWS: usize = 5000;
 const LARGEST_CHUNK_ROWS: usize = 1000;
-
-/// A batch's place in either order.
-pub type Position = (Time, BatchId);
-/// It has the batch's life where the listing has a copy of that.
-type Listed = (Position, Option<Life>);
 
 pub struct Step {
     pub position: Position,
     /// It is `None` where the filter's prefix, times or hold leave the batch out, or it has gone.
-    pub found: Option<(Address, Life)>,
+    pub found: Option<Life>,
 }
 
 pub struct Walk<'a> {
     search: &'a Search,
     collection: &'a CollectionName,
     filter: &'a BatchFilter,
-    listing: Listing,
+    /// They are read one after another.
+    listings: VecDeque<Listing>,
     steps: VecDeque<Step>,
     chunk_rows: usize,
 }
 
-enum Listing {
-    ById(Scan<BatchId, ListingRow>),
-    ByTime(Scan<Position, ()>),
-    Sorted(VecDeque<Listed>),
-}
-
-impl Listing {
-    fn new(
-        db: &Db,
-        order: Order,
-        (collection, facet): (&CollectionName, Facet),
-        filter: &BatchFilter,
-        after: Option<&Position>,
-    ) -> Self {
-        match order {
-            Order::Id => {
-                let range = BATCHES_BY_ID.of(collection).under(&facet).starting_with(&filter.prefix);
-                Self::ById(db.scan(range.past(after.map(|(_, id)| id), Direction::Forward)))
-            }
-            Order::Newest => {
-                let range = BATCHES_BY_TIME
-                    .of(collection)
-                    .under(&facet)
-                    .all()
-                    .between(filter.since.as_ref(), filter.until.as_ref());
-                Self::ByTime(db.scan(range.past(after, Direction::Backward)).backward())
-            }
-        }
-    }
-
-    async fn take(&mut self, rows: usize) -> Result<Vec<Listed>> {
-        Ok(match self {
-            Self::ById(scan) => {
-                scan.take(rows).await?.into_iter().map(|(id, row)| ((row.created_at, id), row.life)).collect()
-            }
-            Self::ByTime(scan) => scan.take(rows).await?.into_iter().map(|(position, ())| (position, None)).collect(),
-            Self::Sorted(listed) => listed.drain(..rows.min(listed.len())).collect(),
-        })
-    }
-}
-
-impl Search {
+impl<'a> Walk<'a> {
     /// `chunk_rows` is how many steps the caller expects to need.
-    pub(super) async fn walk<'a>(
-        &'a self,
+    pub fn new(
+        search: &'a Search,
         collection: &'a CollectionName,
         filter: &'a BatchFilter,
-        facet: Facet,
-        after: Option<Position>,
+        listings: VecDeque<Listing>,
         chunk_rows: usize,
-    ) -> Result<Walk<'a>> {
-        let mut listing = Listing::new(&self.db, filter.order, (collection, facet), filter, after.as_ref());
-        let other_order = match filter.order {
-            Order::Id => filter.since.or(filter.until).map(|_| Order::Newest),
-            Order::Newest => (!filter.prefix.is_empty()).then_some(Order::Id),
-        };
-        if let Some(order) = other_order {
-            let mut listed =
-                Listing::new(&self.db, order, (collection, facet), filter, None).take(NARROW_ROWS + 1).await?;
-            if listed.len() <= NARROW_ROWS {
-                let compare = |left: &Position, right: &Position| match filter.order {
-                    Order::Id => left.1.cmp(&right.1),
-                    Order::Newest => right.cmp(left),
-                };
-                listed.retain(|(position, _)| after.as_ref().is_none_or(|after| compare(position, after).is_gt()));
-                listed.sort_by(|left, right| compare(&left.0, &right.0));
-                listing = Listing::Sorted(listed.into());
-            }
-        }
-        Ok(Walk { search: self, collection, filter, listing, steps: VecDeque::new(), chunk_rows })
+    ) -> Self {
+        Self { search, collection, filter, listings, steps: VecDeque::new(), chunk_rows }
     }
-}
 
-impl Walk<'_> {
     pub async fn next(&mut self) -> Result<Option<Step>> {
         if self.steps.is_empty() {
             self.load_chunk().await?;
@@ -120,7 +54,7 @@ impl Walk<'_> {
 
     /// Returns the next step, and those after it that are loaded already and keep their sum within `max_weight`.
     pub async fn next_group(&mut self, weight: fn(&Life) -> u64, max_weight: u64) -> Result<Vec<Step>> {
-        let weight = |step: &Step| step.found.as_ref().map_or(0, |(_, life)| weight(life));
+        let weight = |step: &Step| step.found.as_ref().map_or(0, weight);
         let mut group = Vec::from_iter(self.next().await?);
         let mut sum: u64 = group.iter().map(weight).sum();
         while let Some(step) = self.steps.pop_front_if(|step| sum + weight(step) <= max_weight) {
@@ -130,23 +64,51 @@ impl Walk<'_> {
         Ok(group)
     }
 
-    async fn load_chunk(&mut self) -> Result<()> {
-        let chunk = self.listing.take(self.chunk_rows).await?;
-        self.chunk_rows = (self.chunk_rows * 4).min(LARGEST_CHUNK_ROWS);
-        let address = |((time, id), _): &Listed| {
-            self.filter.covers(id, *time).then(|| Address::new(self.collection.clone(), id.clone()))
+    /// Returns the next few steps with their batches. Only those with attributes too large for their heads are read.
+    pub async fn next_batches(&mut self) -> Result<Option<Vec<(Position, Option<Batch>)>>> {
+        let steps = self.next_group(|life| life.attributes.bytes, ATTRIBUTE_BYTES_AT_ONCE).await?;
+        let large =
+            steps.iter().filter(|step| step.found.as_ref().is_some_and(|life| life.copied_attributes.is_none()));
+        let query = |step: &Step| Query {
+            batch: step.position.batch.clone(),
+            at: At::Current,
+            files: Selection::Named(Vec::new()),
         };
-        let addresses = chunk.iter().map(address).collect_vec();
-        let unlisted =
-            addresses.iter().zip(&chunk).map(|(address, (_, life))| address.as_ref().filter(|_| life.is_none()));
-        let heads = self.search.db.get(unlisted.map(|address| Some(HEADS.of(address?).only())).collect_vec()).await?;
+        let queries = large.map(query).collect_vec();
+        let mut readings = self.search.read_all(self.collection, &queries).await?.value.into_iter();
+        let describe = |Step { position, found }| {
+            let batch = found.and_then(|mut life| match life.copied_attributes.take() {
+                Some(attributes) => Some(life.batch_of(self.collection, &position.batch, attributes)),
+                None => Some(readings.next()??.batch),
+            });
+            (position, batch)
+        };
+        Ok(Some(steps.into_iter().map(describe).collect_vec()).filter(|batches| !batches.is_empty()))
+    }
+
+    async fn load_chunk(&mut self) -> Result<()> {
+        let mut chunk = Vec::new();
+        while chunk.is_empty()
+            && let Some(listing) = self.listings.front_mut()
+        {
+            chunk = listing.take(self.chunk_rows).await?;
+            self.listings.pop_front_if(|_| chunk.len() < self.chunk_rows);
+        }
+        self.chunk_rows = (self.chunk_rows * 4).min(LARGEST_CHUNK_ROWS);
+        let is_covered = |position: &Position| self.filter.covers(&position.batch, position.created_at);
+        let unlisted = |(position, life): &Listed| {
+            let address = || Address::new(self.collection.clone(), position.batch.clone());
+            (life.is_none() && is_covered(position)).then(|| HEADS.of(&address()).only())
+        };
+        let heads = self.search.db.get(chunk.iter().map(unlisted).collect_vec()).await?;
         let now = self.search.clock.now();
-        for (((position, life), address), head) in chunk.into_iter().zip(addresses).zip(heads) {
+        for ((position, life), head) in chunk.into_iter().zip(heads) {
             let head = head.flatten().unwrap_or(HeadRow { life, ..HeadRow::default() });
-            let is_wanted = |life: &&Life| {
-                life.created_at == position.0 && self.filter.accepts_holds(life.holds.iter().map(|hold| &hold.name))
-            };
-            let found = address.zip(head.visible(now).filter(is_wanted).cloned());
+            let is_wanted = head.visible(now).is_some_and(|life| {
+                life.created_at == position.created_at
+                    && self.filter.accepts_holds(life.holds.iter().map(|hold| &hold.name))
+            });
+            let found = head.life.filter(|_| is_wanted && is_covered(&position));
             self.steps.push_back(Step { position, found });
         }
         Ok(())

@@ -16,7 +16,7 @@ use crate::{
     error::Result,
     index::Index,
     log::Log,
-    maintenance::{Collect, Compact, Copier, Erase, Expire, Merge, Prune, Repack, Sequence, Supervised},
+    maintenance::{Collect, Compact, Copier, Erase, Expire, IndexContent, Merge, Prune, Repack, Sequence, Supervised},
     memory::{self, Memory},
     model::{Clock, StoreId, limits},
     packs::{Packs, Spool},
@@ -135,17 +135,18 @@ impl Parts {
             damage,
             receipts
         });
-        let search = part!(Search { db, clock, memory, collections, reader, log });
+        let search = part!(Search { db, clock, memory, reader, log });
         let previews = Arc::new(Previews::new(downloads.clone(), spool.clone(), memory.clone()));
         let tokens = Arc::new(Tokens::new(db.clone(), clock.clone()));
         let sessions = Arc::new(part!(Sessions { db, clock, tokens }));
 
         let gather_for = settings.compact_after;
         let copier = Arc::new(part!(Copier { memory, heads, blobs, relocator, damage }));
+        let contents = part!(IndexContent { db, clock, heads });
         let erasers = vec![
             Supervised::new(part!(Expire { db, clock, remover, uploads, receipts }), &clock),
             Supervised::new(part!(Prune { db, clock, remover }), &clock),
-            Supervised::new(part!(Erase { db, clock, memory, heads, blobs }), &clock),
+            Supervised::new(part!(Erase { db, clock, memory, heads, blobs, contents }), &clock),
             Supervised::new(part!(Repack { db, clock, heads, blobs, copier, gather_for }), &clock),
         ];
         let leases = part!(Leases { db, clock });
@@ -154,6 +155,7 @@ impl Parts {
         sweepers.extend([
             Supervised::new(part!(Sequence { clock, log }), &clock),
             Supervised::new(part!(Merge { db, clock, spool, heads, copier }), &clock),
+            Supervised::new(contents, &clock),
             Supervised::new(RemoveIncomplete(snapshots.clone()), &clock),
             Supervised::new(part!(Collect { db, clock, heads, blobs }), &clock),
             Supervised::new(EndOldSessions(sessions.clone()), &clock),

@@ -12,8 +12,8 @@ use crate::{
     db::{Page, Paging},
     error::Result,
     memory::Reserved,
-    model::{Action, Batch, BatchId, ColumnName, CounterRow, Event, FileName, ReadKind, Version},
-    search::{BatchFilter, FileFilter, FoundFile, Group, GroupBy},
+    model::{Action, Batch, BatchId, ColumnName, Columns, CounterRow, Event, FileName, ReadKind, Version},
+    search::{Aggregation, AttributeInUse, BatchFilter, FileFilter, Found, FoundFile, Group},
 };
 
 #[derive(Clone)]
@@ -86,7 +86,7 @@ impl AsReader {
         self.0.paged(parts.history.of_file(&origin.actor, &self.0.address(batch), name, paging)).await
     }
 
-    pub async fn batches(&self, filter: &BatchFilter, paging: &Paging) -> Result<Reserved<Page<Batch>>> {
+    pub async fn batches(&self, filter: &BatchFilter, paging: &Paging) -> Result<Reserved<Found<Batch>>> {
         let Admitted { parts, collection, origin, .. } = &self.0;
         self.0.paged(parts.search.batches(&origin.actor, collection, filter, paging)).await
     }
@@ -94,22 +94,27 @@ impl AsReader {
     pub async fn files(
         &self,
         filters: (&BatchFilter, &FileFilter),
+        columns: Option<&Columns>,
         paging: &Paging,
-    ) -> Result<Reserved<Page<FoundFile>>> {
+    ) -> Result<Reserved<Found<FoundFile>>> {
         let Admitted { parts, collection, origin, .. } = &self.0;
         let room = parts.memory.reserve_search().await?;
-        Ok(room.holding(parts.search.files(&origin.actor, collection, filters, paging).await?))
+        Ok(room.holding(parts.search.files(&origin.actor, collection, filters, columns, paging).await?))
     }
 
     pub async fn aggregate(
         &self,
         filters: (&BatchFilter, &FileFilter),
-        by: &GroupBy,
+        aggregation: &Aggregation,
         paging: &Paging,
-    ) -> Result<Reserved<Page<Group>>> {
+    ) -> Result<Reserved<Found<Group>>> {
         let Admitted { parts, collection, origin, .. } = &self.0;
         let room = parts.memory.reserve_search().await?;
-        Ok(room.holding(parts.search.aggregate(&origin.actor, collection, filters, by, paging).await?))
+        Ok(room.holding(parts.search.aggregate(&origin.actor, collection, filters, aggregation, paging).await?))
+    }
+
+    pub async fn attributes(&self, paging: &Paging) -> Result<Page<AttributeInUse>> {
+        self.0.parts.search.attributes(&self.0.origin.actor, &self.0.collection, paging).await
     }
 
     pub async fn counters(&self, row: &CounterRow, paging: &Paging) -> Result<Page<(ColumnName, i64)>> {

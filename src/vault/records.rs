@@ -82,8 +82,9 @@ impl AsKeeper {
         paging: &Paging,
     ) -> Result<Held> {
         let Admitted { parts, collection, origin, .. } = &self.0;
-        if matches!((change, chosen), (HoldChange::Set(_), Chosen::Matching { .. })) {
+        if let (HoldChange::Set(_), Chosen::Matching { conditions, .. }) = (change, chosen) {
             self.0.require(&[Right::Read])?;
+            parts.search.check_conditions(collection, conditions).await?;
         }
         self.0
             .paged(parts.holds.change_many(origin, (collection, name), change, chosen, paging))

@@ -168,3 +168,15 @@ fn a_local_write_that_fails_names_its_path() {
         assert!(errors.contains(&format!("cannot write {path:?}: File too large")), "{errors}");
     }
 }
+
+#[test]
+fn a_charset_is_advised_for_the_failed_folder_alone_and_garbles_no_other() {
+    let server = Server::start();
+    let folder = temp_dir();
+    write_folder(folder.path().join("tree"), &files([("new/证件.jpg", "1"), ("old/a", "2"), ("证件/a", "3")]));
+    fs::write(folder.path().join("tree/old").join(OsStr::from_bytes(b"\xd6\xa4\xbc\xfe.jpg")), "legacy").unwrap();
+    assert!(cli(&folder, "push --each-dir claims tree").against(&server).exits(1).1.contains("this folder by itself"));
+    let (_, errors) = cli(&folder, "push --each-dir claims tree --charset gbk").against(&server).exits(5);
+    assert!(errors.contains("2 of 3 folders failed") && errors.contains("garbled"), "{errors}");
+    assert_eq!(pluck(&server.all("files?"), "name"), json!(["证件.jpg", "a", "证件.jpg", "a"]));
+}

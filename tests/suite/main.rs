@@ -19,6 +19,8 @@ mod examples;
 mod faults;
 mod format;
 mod holds;
+mod import;
+mod indexed;
 mod media;
 mod memory;
 mod model;

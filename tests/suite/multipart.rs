@@ -154,3 +154,19 @@ fn real_clients_store_the_same_batch() {
         assert_eq!(server.json(&format!("batches/{client}"))["attributes"], json!({"owner": "张"}));
     }
 }
+
+#[test]
+fn a_part_named_manifest_is_the_change_document_or_a_refusal() {
+    let server = Server::start();
+    let send =
+        |part: &str, content: &str| server.post("batches/a").form(&[("name=f; filename=f", "x"), (part, content)]);
+    for name in ["M.JSON", "m.txt"] {
+        let part = format!("name=manifest; filename={name}");
+        let batch = send(&part, &json!({"attributes": {"from": name}}).to_string()).is(201).json();
+        assert_eq!((&batch["attributes"]["from"], &batch["file_count"]), (&json!(name), &json!(1)));
+        send(&part, "\n").refused(400, "empty file");
+        send(&part, "a packing list").refused(400, "manifest");
+    }
+    send("name=manifest", " ").is(200);
+    send("name=manifest; filename=\"\"", "").is(200);
+}

@@ -3,7 +3,7 @@
 use batchvault::{
     http::urls::escape,
     intake::Disposition,
-    model::{Attributes, Charset, Condition, FileName, Time, json},
+    model::{Attributes, Charset, Condition, FileName, SortKey, Time, json, time_zone},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -49,7 +49,10 @@ proptest! {
     #[test]
     fn conditions_order_integers_as_numbers(left: i128, right: i128, zeros in 0..3usize) {
         let condition: Condition = format!("n<{right}").parse().unwrap();
-        prop_assert_eq!(condition.accepts(Some(&format!("{left}.{}", "0".repeat(zeros)))), left < right);
+        let stored = format!("{left}.{}", "0".repeat(zeros));
+        let attributes = serde_json::from_str(&format!(r#"{{"n": "{stored}"}}"#)).unwrap();
+        prop_assert_eq!(condition.judge(&attributes, None, &time_zone(None).unwrap()), (left < right).into());
+        prop_assert_eq!(SortKey::of(&stored).cmp(&SortKey::of(&right.to_string())), left.cmp(&right));
     }
 
     #[test]

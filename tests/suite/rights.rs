@@ -40,7 +40,7 @@ fn needs(method: &str, path: &str) -> Needs {
         | ("PUT", "B/files/{name}") => Here(&["write", "append"]),
         ("DELETE", "B/files/{name}") | ("POST", "/counters/{row}") => Here(&["write"]),
         ("POST", "/multiget" | "B/links")
-        | ("GET", "" | "/batches" | "/files" | "/aggregate" | "/counters/{row}")
+        | ("GET", "" | "/batches" | "/files" | "/aggregate" | "/attributes" | "/counters/{row}")
         | ("GET", "B" | "B/archive" | "B/versions" | "B/history/{name}" | "B/thumbnails/{name}")
         | ("GET" | "HEAD", "B/files/{name}") => Here(&["read"]),
         _ => panic!("say who may {method} {path}"),

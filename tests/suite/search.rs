@@ -183,7 +183,140 @@ fn a_malformed_filter_time_or_cursor_is_shown_the_right_form() {
         ("batches?where=", "no value"),
         ("batches?prefx=A", "prefix"),
         ("aggregate?group_by=day&tz=Mars", "+08:00"),
+        ("batches?where=amount>=5,000", "5000.50"),
+        ("batches?since=2026-03-01&until=2026-03-01", "exclusive"),
+        ("events?since=2026-03-02&until=2026-03-01", "exclusive"),
+        ("batches/A-1/versions?since=2026-03-01&until=2026-03-01", "exclusive"),
+        ("batches?where=loss>=2026-03-01&where=loss<2026-03-01", "no time meets"),
+        ("files?where=blake3=ab", "parameter blake3"),
+        ("batches?where=hold=true", "parameter hold"),
+        ("files?order=attribute:amount", "list of batches"),
+        ("aggregate?measure=amount", "of=batches"),
+        ("aggregate?of=batches&measure=size", "built-in"),
+        ("batches?order=attribute:-created_at", "newest"),
+        ("files?min_size=9&max_size=1", "no size"),
     ] {
         server.get(query).refused(400, form);
     }
+}
+
+fn with_amounts() -> Server {
+    let server = Server::start();
+    let amounts = r#"7000.0 "N/A" "¥8000" "1,200.50" "" 0.10 "12345678901234567890.2" -3 "1e1001""#;
+    for (number, amount) in amounts.split(' ').enumerate() {
+        let change = format!(r#"{{"attributes": {{"amount": {amount}, "name": "Ｓｍith {number}"}}}}"#);
+        server.post(&format!("batches/CL-{number}")).form(&[("name=manifest", change)]).is(201);
+    }
+    server.store("none", [("f.txt", "x")]);
+    server
+}
+
+#[test]
+fn a_page_says_how_many_values_of_another_kind_it_passed_over() {
+    let server = with_amounts();
+    let ids = |query: &str| pluck(&server.all(&format!("batches?{query}")), "batch");
+    assert_eq!(ids("where=amount>=5000"), json!(["CL-0", "CL-6", "CL-8"]));
+    assert_eq!(ids("where=amount=7000"), json!(["CL-0"]));
+    assert_eq!(ids("q=smith%203"), json!(["CL-3"]));
+    assert_eq!(ids("q=cl-&where=name~=TH%205"), json!(["CL-5"]));
+    let falling = "CL-8 CL-6 CL-0 CL-5 CL-7 CL-2 CL-1 CL-3 CL-4 none".split(' ').collect::<Vec<_>>();
+    assert_eq!(ids("order=attribute:-amount&limit=2"), json!(falling));
+    assert_eq!(server.json("batches?where=amount<1000")["incomparable"], json!({"amount": 4}));
+    let held = server.post("holds/h").json(json!({"where": "amount<1000"})).is(200).json();
+    assert_eq!(json!([held["held"], held["incomparable"]]), json!([2, {"amount": 4}]));
+    assert!(server.json("batches?where=amount=1").get("incomparable").is_none());
+    let names = json!([{"name": "amount", "kinds": ["number", "text"]}, {"name": "name", "kinds": ["text"]}]);
+    assert_eq!(server.all("attributes?limit=1"), names);
+
+    let sum = server.get("aggregate?of=batches&measure=amount").is(200).text();
+    let exact = r#""sum":12345678901234574887.30,"min":-3,"max":12345678901234567890.2,"measured":4"#;
+    assert!(sum.contains(exact) && sum.contains(r#""incomparable":{"amount":5}"#), "{sum}");
+}
+
+#[test]
+fn the_commands_search_as_the_api_does() {
+    let server = with_amounts();
+    let folder = temp_dir();
+    let run = |arguments: &str| cli(&folder, arguments).against(&server).exits(0);
+    let snapshot = server.post("/v1/snapshots").json(json!({"name": "s"})).is(201).json();
+    let scan = format!("scan {} --batches", snapshot["location"].as_str().unwrap());
+    for command in ["ls claims --json", &scan] {
+        let (found, warning) = run(&format!("{command} --where amount>=5000 -q smi"));
+        assert!(found.lines().count() == 3 && warning.contains("passed over 4"), "{found}{warning}");
+        let (_, refusal) = cli(&folder, &format!("{command} --where hold=true")).against(&server).exits(1);
+        assert!(refusal.contains("built-in"), "{refusal}");
+    }
+    assert!(run("ls claims --order attribute:amount").0.lines().next().unwrap().ends_with("CL-7"));
+    assert!(run("ls claims --type text/").0.ends_with("none  f.txt\n"));
+    assert!(run("ls claims --attributes").0.contains("number, text"));
+    assert!(run("totals claims --measure amount --group-by month").0.contains("sum 12345678901234574887.30 of 4"));
+
+    server.store("none", [("g.txt", "y"), ("h.png", "z")]);
+    run("pull claims/none out --name ?.* --type text/ --name f.txt");
+    assert!(read_folder(folder.path().join("out")).contains_key("g.txt"));
+    run("pull claims/none few --name g*");
+    assert_eq!(read_folder(folder.path().join("few")), files([("g.txt", "y")]));
+    cli(&folder, "pull claims/none out --type video/").against(&server).exits(3);
+}
+
+#[test]
+fn a_file_attribute_may_have_the_name_of_a_built_in_field() {
+    let server = Server::start();
+    server.store("a?attribute=policy=P-1", [("f", "x")]);
+    server.get("files?where=type=invoice").refused(400, "parameter type");
+    server.patch("batches/a", json!({"files": {"f": {"attributes": {"type": "invoice"}}}})).is(200);
+    assert_eq!(server.all("files?where=type=invoice&columns=policy")[0]["batch_attributes"], json!({"policy": "P-1"}));
+    server.get("batches?where=type=invoice").is(400);
+}
+
+#[test]
+fn content_is_found_with_or_without_its_index_and_erasure_reaches_that() {
+    let server = Server::start();
+    let hash = blake3::hash(b"wanted");
+    let places = || pluck(&server.all(&format!("files?blake3={hash}")), "batch");
+    for batch in ["before", "trashed", "overwritten"] {
+        server.store(batch, [("f", "wanted"), ("g", batch)]);
+    }
+    let entry = server.trash("trashed");
+    server.patch("", json!({"index_content": true})).is(200);
+    server.store("overwritten", [("f", "other")]);
+    assert_eq!(places(), json!(["before"]));
+    server.sweep();
+    server.store("later", [("f", "wanted"), ("twin", "wanted")]);
+    server.post(&format!("{entry}/restore")).is(200);
+    assert_eq!(places(), json!(["before", "later", "later", "trashed"]));
+    server.assert_sound();
+
+    ["before", "overwritten", "trashed"].into_iter().for_each(|batch| server.purge(batch, "f"));
+    server.delete("batches/later?purge=true").is(204);
+    assert_eq!(places(), json!([]));
+    server.reclaim();
+    let index_keys = || server.dump().rows.into_iter().filter(|(key, _)| key.starts_with(b"claims\0H")).count();
+    assert_eq!(index_keys(), 3);
+    server.patch("", json!({"index_content": false})).is(200);
+    server.sweep();
+    assert_eq!(index_keys(), 0);
+    server.assert_sound();
+}
+
+#[test]
+fn declared_attributes_are_converted_and_required() {
+    let server = Server::start();
+    server.store("old?attribute=amount=N/A", [("f", "x")]);
+    let declared =
+        json!({"amount": {"type": "number", "required": true}, "loss": {"type": "date"}, "open": {"type": "boolean"}});
+    server.patch("", json!({"attributes": declared})).is(200);
+    server.put("batches/a/files/f").body("x").refused(422, "amount");
+    server.put("batches/a/files/f?attribute=amount=1,200").body("x").refused(422, "1200.50");
+    let scanner = server.grant("scanner", "claims", &["append"]);
+    for status in [201, 200] {
+        scanner
+            .put("batches/a/files/f?attribute=amount=007.5&attribute=open=TRUE&attribute=loss=")
+            .body("x")
+            .is(status);
+    }
+    assert_eq!(server.json("batches/a")["attributes"], json!({"amount": 7.5, "open": true}));
+    server.patch("batches/a", json!({"attributes": {"loss": "03/04/2026"}})).refused(422, "loss");
+    server.patch("batches/a", json!({"attributes": {"amount": null}})).refused(422, "required");
+    assert_eq!(server.store("old", [("g", "y")])["attributes"]["amount"], "N/A");
 }

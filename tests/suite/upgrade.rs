@@ -49,7 +49,7 @@ pub fn forget_purged_names(versions: &mut Value, is_purged: impl Fn(&str) -> boo
 
 /// Takes out the fields that answers have gained since format 1. Other tests have those.
 pub fn forget_new_fields(answer: &mut Value) {
-    const NEW_FIELDS: [&str; 12] = [
+    const NEW_FIELDS: [&str; 13] = [
         "holds",
         "trash_seconds",
         "retain_seconds",
@@ -62,9 +62,12 @@ pub fn forget_new_fields(answer: &mut Value) {
         "request_id",
         "address",
         "last_used_at",
+        "batch_attributes",
     ];
     match answer {
         Value::Object(fields) => {
+            // Only a policy has this field, and there `attributes` is new too.
+            fields.remove("index_content").inspect(|_| drop(fields.remove("attributes")));
             fields.retain(|name, _| !NEW_FIELDS.contains(&name.as_str()));
             fields.values_mut().for_each(forget_new_fields);
         }

@@ -5,6 +5,7 @@ pub mod huge;
 pub mod large;
 pub mod records;
 pub mod scale;
+pub mod search;
 pub mod shared;
 pub mod single;
 pub mod tools;

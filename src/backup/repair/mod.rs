@@ -14,10 +14,11 @@ use crate::{
     model::{Address, BatchId, Clock, CollectionName, FORMAT_VERSION, PackId, StoreId, Totals},
     packs::{self, Packs, Spool, Stamp},
     schema::{
-        BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS, BATCHES_BY_TIME, BatchScan,
-        COLLECTIONS, CollectionRow, DAMAGED_BATCHES, HOLDS, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS,
-        TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, UNOWNED_PACKS, UPGRADE, UPLOADS, UnownedPackRow,
-        collections_in_keys, pack_rows, set_stage, upgrade,
+        BATCHES_BY_CONTENT, BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS,
+        BATCHES_BY_TEXT, BATCHES_BY_TIME, BATCHES_BY_VALUE, BatchScan, COLLECTIONS, CollectionRow, DAMAGED_BATCHES,
+        HOLDS, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT,
+        UNOWNED_PACKS, UPGRADE, UPLOADS, UnownedPackRow, collections_in_keys, content_rows, file_attribute_rows,
+        pack_rows, set_stage, upgrade,
     },
     throttle::Throttle,
 };
@@ -92,6 +93,9 @@ impl Repairer {
         let mut write = Write::default();
         db.delete_range(&mut write, BATCHES_BY_ID.of(collection).all()).await?;
         db.delete_range(&mut write, BATCHES_BY_TIME.of(collection).all()).await?;
+        db.delete_range(&mut write, BATCHES_BY_VALUE.of(collection).all()).await?;
+        db.delete_range(&mut write, BATCHES_BY_TEXT.of(collection).all()).await?;
+        db.delete_range(&mut write, BATCHES_BY_CONTENT.of(collection).all()).await?;
         db.delete_range(&mut write, BATCHES_BY_EXPIRY.of(collection).all()).await?;
         db.delete_range(&mut write, BATCHES_BY_GENERATIONS.of(collection).all()).await?;
         db.delete_range(&mut write, BATCHES_BY_SURPLUS.of(collection).all()).await?;
@@ -104,6 +108,7 @@ impl Repairer {
         db.write(std::mem::take(&mut write)).await?;
 
         let mut keeps_any = false;
+        let mut marks = RowSet::default();
         let mut totals = Totals::default();
         let mut batches = BatchScan::<BatchRows>::new(db, collection, None);
         while let Some(page) = batches.next().await? {
@@ -111,6 +116,8 @@ impl Repairer {
                 totals = head.iter().fold(totals, |totals, head| totals + head.totals());
                 keeps_any |= rows.kept().next().is_some();
                 write.update(RowSet::default(), rows.derived());
+                write.update(RowSet::default(), content_rows(address, rows.listed_contents.iter().copied()));
+                marks.extend(file_attribute_rows(address, lives.values().flat_map(|life| life.files.values())));
                 for (pack, row) in lives.values().flat_map(|life| &life.packs) {
                     write.update(RowSet::default(), pack_rows(address, *pack, Some(row)));
                     write.delete(UNOWNED_PACKS.rows().at(pack));
@@ -122,9 +129,11 @@ impl Repairer {
         totals.stored_bytes += uploads.iter().map(|(_, upload)| upload.length.cast_signed()).sum::<i64>();
         add_totals(&mut write, collection, totals, 0, None);
         let slot = COLLECTIONS.rows().at(collection);
-        if keeps_any && db.get(slot.clone()).await?.is_none() {
-            write.put(slot, &CollectionRow::new(self.clock.now()));
+        let now = self.clock.now();
+        if let Some(row) = db.get(slot.clone()).await?.or(keeps_any.then(|| CollectionRow::new(now))) {
+            write.put(slot, &CollectionRow { content_index_switched: Some(now), ..row });
         }
+        write.update(RowSet::default(), marks);
         db.write(write).await
     }
 

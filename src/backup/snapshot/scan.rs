@@ -3,7 +3,8 @@
 use std::{ops::Range, path::Path, str::FromStr, sync::Arc};
 
 use futures_util::{Stream, StreamExt, stream};
-use itertools::izip;
+use itertools::{Itertools, izip};
+use parking_lot::Mutex;
 use parquet::{
     data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type},
     errors::{ParquetError, Result},
@@ -20,11 +21,11 @@ use crate::{
     disk::blocking,
     error,
     model::{
-        Actor, Attributes, Batch, BatchId, Blob, CollectionName, File, FileEntry, FileName, Hold, Invalid, Location,
-        Media, Retention, Time,
+        Actor, Attributes, Batch, BatchId, Blob, CollectionName, Columns, File, FileEntry, FileName, Hold,
+        Incomparable, Invalid, Location, Media, Retention, Time,
     },
     packs::Packs,
-    search::{BatchFilter, FileFilter},
+    search::{BatchFilter, FileFilter, FoundFile},
 };
 
 #[derive(Clone, Default)]
@@ -38,11 +39,14 @@ pub struct Search {
     /// `None` finds batches, and not files.
     pub files: Option<FileFilter>,
     pub shard: Option<Shard>,
+    /// Where some are chosen, a file comes with those attributes of its batch.
+    pub columns: Option<Columns>,
+    pub passed_over: Arc<Mutex<Incomparable>>,
 }
 
 pub enum Found {
     Batch(Batch),
-    File(CollectionName, BatchId, FileEntry),
+    File(CollectionName, FoundFile),
 }
 
 /// One of several equal runs of a table's rows, counted from 1.
@@ -118,7 +122,7 @@ impl Search {
         let mut group = Group::open(path, metadata)?;
         group.rows = rows.collect();
         self.filter(&mut group)?;
-        if self.files.is_some() { read_files(&group) } else { read_batches(&group) }
+        if self.files.is_some() { read_files(&group, self.columns.as_ref()) } else { read_batches(&group) }
     }
 
     fn filter(&self, group: &mut Group) -> Result<()> {
@@ -146,11 +150,15 @@ impl Search {
         if files.content_type.is_some() {
             narrow(group, "content_type", |content_type| files.accepts_type(content_type))?;
         }
-        if !batches.conditions.is_empty() {
-            self.filter_by_attributes(group)?;
+        if let Some(wanted) = files.blake3.map(|digest| digest.to_string()) {
+            narrow(group, "blake3", |digest| digest == wanted)?;
         }
         if files.name.is_some() {
             narrow(group, "name", |name| files.accepts_name(name))?;
+        }
+        // These come last, so that they count as passed over only what all else has let through.
+        if !batches.conditions.is_empty() || !batches.text.is_empty() {
+            self.filter_by_attributes(group)?;
         }
         Ok(())
     }
@@ -158,15 +166,25 @@ impl Search {
     fn filter_by_attributes(&self, group: &mut Group) -> Result<()> {
         let own = group.bytes("attributes")?;
         let inherited = if self.files.is_some() { group.bytes("batch_attributes")? } else { own.clone() };
+        let ids = if self.batches.text.is_empty() { Vec::new() } else { group.bytes("batch")? };
         let mut verdicts = Vec::with_capacity(own.len());
-        for same_batch in inherited.chunk_by(|left, right| left == right) {
-            let batch = attributes(&same_batch[0])?;
-            let start = verdicts.len();
-            for run in own[start..start + same_batch.len()].chunk_by(|left, right| left == right) {
-                verdicts.resize(verdicts.len() + run.len(), self.batches.accepts(&batch, Some(&attributes(&run[0])?)));
+        let mut incomparable = Incomparable::default();
+        let rows = (0..own.len()).collect_vec();
+        for same_batch in
+            rows.chunk_by(|left, right| inherited[*left] == inherited[*right] && ids.get(*left) == ids.get(*right))
+        {
+            let batch = attributes(&inherited[same_batch[0]])?;
+            let has_text = self.batches.has_text(ids.get(same_batch[0]).map_or(Ok(""), ByteArray::as_utf8)?, &batch);
+            for run in same_batch.chunk_by(|left, right| own[*left] == own[*right]) {
+                let file = attributes(&own[run[0]])?;
+                let mut passed_over = Incomparable::default();
+                let verdict = has_text && self.batches.accepts(&batch, Some(&file), &mut passed_over);
+                verdicts.resize(verdicts.len() + run.len(), verdict);
+                passed_over.0.keys().for_each(|name| incomparable.add(name, run.len() as u64));
             }
         }
         group.keep(verdicts);
+        self.passed_over.lock().add_all(&incomparable);
         Ok(())
     }
 }
@@ -206,13 +224,14 @@ fn read_batches(group: &Group) -> Result<Vec<Found>> {
     .collect()
 }
 
-fn read_files(group: &Group) -> Result<Vec<Found>> {
+fn read_files(group: &Group, columns: Option<&Columns>) -> Result<Vec<Found>> {
     let [collections, ids, names, hashes, types, texts] =
         ["collection", "batch", "name", "blake3", "content_type", "attributes"].map(|name| group.bytes(name));
     let [versions, sizes, checksums, times] =
         ["version", "size", "crc32", "modified_at"].map(|name| group.numbers(name));
     let places = izip!(group.optional::<ByteArrayType>("pack")?, group.optional::<Int64Type>("offset")?);
     let blobs = izip!(sizes?, hashes?, checksums?, places);
+    let mut inherited = columns.map_or(Ok(Vec::new()), |_| group.bytes("batch_attributes"))?.into_iter();
     let rows = izip!(collections?, ids?, names?, versions?, blobs, types?, times?, texts?, read_media(group)?);
     rows.map(|(collection, id, name, version, (size, hash, crc32, (pack, offset)), content_type, time, text, media)| {
         let pack = pack.and_then(|path| Packs::id_at(path.as_utf8().ok()?));
@@ -226,7 +245,9 @@ fn read_files(group: &Group) -> Result<Vec<Found>> {
             lineage: 0,
         };
         let entry = FileEntry { name: parse::<FileName>(&name)?, version: version.cast_unsigned(), file };
-        Ok(Found::File(parse(&collection)?, parse(&id)?, entry))
+        let batch_attributes =
+            inherited.next().map(|json| attributes(&json)).transpose()?.map(|all| all.select(columns));
+        Ok(Found::File(parse(&collection)?, FoundFile { batch: parse(&id)?, entry, batch_attributes }))
     })
     .collect()
 }

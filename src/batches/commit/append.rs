@@ -55,7 +55,13 @@ fn overwritten(before: &Attributes, after: &Attributes) -> impl Iterator<Item = 
 
 impl Committer {
     /// Requires that the caller wrote whatever the edit touches, and that it sends those attributes as they are.
-    pub(super) async fn check_own(&self, commit: &Commit<'_>, mutation: &Mutation, loaded: &Loaded) -> Result<()> {
+    pub(super) async fn check_own(
+        &self,
+        commit: &Commit<'_>,
+        sent: &Attributes,
+        mutation: &Mutation,
+        loaded: &Loaded,
+    ) -> Result<()> {
         let Ok(life) = mutation.visible() else { return Ok(()) };
         let address = &mutation.address;
         let origin = commit.origin;
@@ -69,7 +75,6 @@ impl Committer {
             }
         }
 
-        let sent = &commit.edit.change.attributes;
         let existing: HashSet<&str> = mutation.attributes.entries().map(|(name, _)| name).collect();
         let touched = sent.entries().map(|(name, _)| name).filter(|name| existing.contains(name)).collect();
         let foreign = self.first_set_by_other(address, life, touched, origin).await?;

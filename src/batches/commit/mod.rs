@@ -36,7 +36,7 @@ use crate::{
     error::{Refusal, Result},
     index::Durability,
     memory::Reserved,
-    model::{Address, BatchId, Clock, Digest, FileEntry, FileName, Location, Origin, Policy, Version},
+    model::{Address, BatchId, Clock, Digest, FileEntry, FileName, Invalid, Location, Origin, Policy, Version},
     packs,
     receipts::{Once, Receipt, Receipts},
     schema::{COLLECTIONS, CollectionRow, FILES, LAST_SERIAL, NAMES},
@@ -251,12 +251,14 @@ impl Committer {
             return Ok(Plan::Done(Step::SerialIsTaken));
         }
         let policy = collections::policy_for_write(&edit.collection, &collection, origin)?;
+        let unfit = |Invalid(detail)| Refusal::BadAttribute.because(detail);
+        let attributes = &policy.attributes.convert(&edit.change.attributes).map_err(unfit)?;
         let memory = &mut progress.staging.work;
         let Some(mut loaded) = self.load((edit, &commit.touched), memory, &mutation, names).await? else {
             return Ok(Plan::Again);
         };
         if !origin.may_overwrite {
-            Box::pin(self.check_own(commit, &mutation, &loaded)).await?;
+            Box::pin(self.check_own(commit, attributes, &mutation, &loaded)).await?;
         }
         let subject = edit.subject.as_ref().and_then(|name| loaded.files.get(name));
         edit.check_precondition(&mutation.address, mutation.visible().ok(), subject.map(|entry| &entry.file))?;
@@ -270,12 +272,14 @@ impl Committer {
         collections::enter(&mut mutation.write, &edit.collection, &collection, origin, mutation.now);
         if mutation.visible().is_err() {
             check_can_begin(edit, &progress.staging, &mutation.address)?;
+            policy.attributes.check_complete(attributes).map_err(unfit)?;
             mutation.trash_if_expired(&trash_delay_of(collection.value.as_ref()));
             mutation.begin_life();
             retention::begin(&mut mutation, &policy);
         }
 
-        let incoming = Incoming { staged: &progress.staging.files, originals: &taking.originals };
+        let incoming =
+            Incoming { staged: &progress.staging.files, originals: &taking.originals, attributes: Some(attributes) };
         let mut changes = plan::plan(&origin.actor, edit, incoming, &mut loaded, &mut mutation)?;
         if !origin.may_overwrite {
             commit.check_only_adds(&loaded, &changes)?;
@@ -292,6 +296,7 @@ impl Committer {
         }
         self.store_new_blobs(progress, &mut changes, &mut mutation).await?;
         let changed = record::record(&mut mutation, &loaded, &changes, &origin.actor, &edit.change);
+        record::list_files(&mut mutation, &changes, policy.index_content);
         mutation.check_quota(0)?;
 
         let committed = Committed::new(mutation.batch(), named_files(commit, loaded, changes, &mutation), changed);

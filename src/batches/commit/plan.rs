@@ -7,7 +7,7 @@ use crate::{
     batches::Mutation,
     blobs::Staged,
     error::{Error, Missing, Refusal, Result},
-    model::{Actor, BatchId, Blob, Change, Digest, File, FileEntry, FileName, Location, limits},
+    model::{Actor, Attributes, BatchId, Blob, Change, Digest, File, FileEntry, FileName, Location, limits},
     schema::{Cause, Contents},
 };
 
@@ -22,10 +22,13 @@ pub struct Incoming<'a> {
     pub staged: &'a BTreeMap<FileName, Staged>,
     /// Those of them that are taken from other batches, as they are there.
     pub originals: &'a Files,
+    /// The edit's attributes of the batch, in the types that the policy declares.
+    pub attributes: Option<&'a Attributes>,
 }
 
 impl Incoming<'_> {
-    pub const NONE: Incoming<'static> = Incoming { staged: &BTreeMap::new(), originals: &BTreeMap::new() };
+    pub const NONE: Incoming<'static> =
+        Incoming { staged: &BTreeMap::new(), originals: &BTreeMap::new(), attributes: None };
 }
 
 pub struct Changes {
@@ -47,7 +50,7 @@ pub fn plan(
     loaded: &mut Loaded,
     mutation: &mut Mutation,
 ) -> Result<Changes> {
-    let Incoming { staged, originals } = incoming;
+    let Incoming { staged, originals, attributes } = incoming;
     let Edit { change, mode, .. } = edit;
     let batch = mutation.address.batch.clone();
     let mut files: Files = loaded.files.iter().map(|(name, entry)| (name.clone(), entry.file.clone())).collect();
@@ -87,7 +90,7 @@ pub fn plan(
     });
     let reused = uploaded.collect();
     update_contents(&mut mutation.life_mut().contents, loaded, &files)?;
-    mutation.attributes.merge(&change.attributes);
+    attributes.inspect(|sent| mutation.attributes.merge(sent));
     check_attribute_bytes(format_args!("a batch"), mutation.attributes.bytes(), limits::BATCH_ATTRIBUTE_BYTES)?;
     retention::update(mutation, change, actor)?;
     Ok(Changes { files, to_check, reused, aliases })

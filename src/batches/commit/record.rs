@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::{load::Loaded, plan::Changes, retention::Terms};
 use crate::{
     batches::Mutation,
+    db::RowSet,
     model::{Action, Actor, Change, FileName, Redating, Summary, limits},
-    schema::{ALIASES, FILES, FileRow, HISTORY, NAMES, REPLACED},
+    schema::{ALIASES, FILES, FileRow, HISTORY, NAMES, REPLACED, content_rows, file_attribute_rows},
 };
 
 /// Adds the rows of a new version to the mutation, and tells whether one was needed.
@@ -38,6 +39,16 @@ pub fn record(mutation: &mut Mutation, loaded: &Loaded, changes: &Changes, actor
     }));
     before.record_changes(mutation, actor);
     true
+}
+
+/// Adds the rows that a search of files goes by.
+pub fn list_files(mutation: &mut Mutation, changes: &Changes, indexes_content: bool) {
+    let written = || changes.files.values().flatten();
+    let mut rows = file_attribute_rows(&mutation.address, written());
+    if indexes_content {
+        rows.extend(content_rows(&mutation.address, written().map(|file| file.blob.blake3)));
+    }
+    mutation.write.update(RowSet::default(), rows);
 }
 
 fn write_files(mutation: &mut Mutation, loaded: &Loaded, changes: &Changes) {

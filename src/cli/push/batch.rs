@@ -5,18 +5,18 @@ use std::collections::HashMap;
 use reqwest::{Method, StatusCode, header};
 use serde::Deserialize;
 
-use super::{
-    Pusher, form,
-    local::{self, Listing, LocalFile},
-    report::Report,
-    resumable::Uploads,
-    source::Source,
-};
+use super::{Pusher, garbled, report::Report};
 use crate::{
-    cli::client::{self, RemoteBatch, RemoteFile},
+    cli::{
+        client::{self, RemoteBatch, RemoteFile},
+        send::{
+            Parcel, Source, Uploads,
+            local::{Listing, LocalFile},
+        },
+    },
     disk::blocking,
     http::urls,
-    model::{BatchId, Change, Version},
+    model::{BatchId, Change, Charset, Version},
 };
 
 #[derive(Deserialize)]
@@ -37,6 +37,14 @@ impl Pusher<'_> {
         let path = urls::batch(collection, batch);
         let remote = self.remote_batch(&path).await?;
         let mut stored: HashMap<_, _> = remote.files.into_iter().map(|file| (file.name.clone(), file)).collect();
+        for file in listing.files.iter().filter(|_| self.options.charset != Charset::UTF_8) {
+            match file.name_as_utf8() {
+                Some(name) if stored.contains_key(&name) => return Err(garbled(&name)),
+                // A legacy name can be valid UTF-8 by chance.
+                Some(name) => self.progress.suspend(|| eprintln!("batchvault: {} would be {name} in UTF-8", file.name)),
+                None => {}
+            }
+        }
         let pair = |file: &LocalFile| (file.clone(), stored.remove(&file.name).filter(|_| !self.options.resend));
         let pairs = listing.files.iter().map(pair).collect();
         let differing = blocking(move || differing(pairs)).await?;
@@ -51,33 +59,13 @@ impl Pusher<'_> {
         change.remove.extend(stored.into_keys().filter(|_| self.options.replace));
         let unchanged_files = listing.files.len() as u64 - sent_files;
         let removed_files = change.remove.len() as u64;
-        let (large, small): (Vec<_>, Vec<_>) =
-            differing.into_iter().partition(|file| file.size >= self.options.resumable_from.0);
-        // An earlier run's upload is kept if this one may go on with it, or if it is for files of another command.
-        uploads
-            .terminate(|note| match local::find(&large, &note.name) {
-                Some(file) => file.size != note.size,
-                None => local::find(&listing.files, &note.name).is_some() || !note.has_its_file(),
-            })
-            .await;
-        let mut attached = Vec::new();
-        for file in large {
-            let entry = uploads.send(&file, &self.progress).await?;
-            attached.extend(entry.upload);
-            change.files.insert(file.name, entry);
-        }
-
-        let (content_type, body, writing) = form::stream(small, change, self.progress.clone());
-        let mut request =
-            self.client.request(Method::POST, &path).header(header::CONTENT_TYPE, content_type).body(body);
+        let mut request = self.client.request(Method::POST, &path);
         // What was left out or removed was judged against this version.
         if remote.version > 0 && unchanged_files + removed_files > 0 {
             request = request.header(header::IF_MATCH, format!("\"{}\"", remote.version));
         }
-        let answer = self.client.send(request).await;
-        writing.await?;
-        let answer = answer?;
-        attached.into_iter().for_each(|id| uploads.forget(id));
+        let parcel = Parcel { listed: &listing.files, files: differing, change };
+        let answer = self.options.sending.send((&self.client, request), parcel, uploads, &self.progress).await?;
         let changed = answer.status() == StatusCode::CREATED;
         let Written { version, healed } = answer.json().await?;
         Ok(Report {

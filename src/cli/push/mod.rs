@@ -1,13 +1,7 @@
 //! `batchvault push`.
 
 mod batch;
-mod body;
-mod form;
-mod local;
-mod notes;
 mod report;
-mod resumable;
-mod source;
 
 use std::{
     cell::Cell,
@@ -16,19 +10,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Context;
-use bytesize::ByteSize;
+use anyhow::{Context, anyhow};
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
 
-use self::{local::Listing, resumable::Uploads};
 use super::{
     client::{self, Client, Place, Server},
     exit::Failure,
     output::{self, Format, count},
+    send::{
+        Sending, Uploads,
+        local::{self, Listing, Undecodable},
+    },
 };
 use crate::{
     disk::blocking,
+    http::urls,
     model::{Attributes, BatchId, Charset},
 };
 
@@ -61,9 +58,8 @@ pub struct Push {
     /// The encoding of the local file names, such as gbk
     #[arg(long, default_value = "utf-8")]
     charset: Charset,
-    /// Files from this size on resume where they broke off
-    #[arg(long, default_value = "64MiB", value_name = "SIZE")]
-    resumable_from: ByteSize,
+    #[command(flatten)]
+    sending: Sending,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -90,8 +86,23 @@ impl Push {
         if self.each_dir {
             pusher.push_each_dir().await
         } else {
-            pusher.push(self.place.batch()?, self.paths.clone()).await
+            let pushed = pusher.push(self.place.batch()?, self.paths.clone()).await;
+            pushed.map_err(|error| advise(error, "pass its encoding, such as --charset gbk"))
         }
+    }
+}
+
+fn garbled(name: &dyn std::fmt::Display) -> anyhow::Error {
+    let advice = "leave --charset out for this folder";
+    Failure::Conflict(format!("{name} is stored already, and this charset would store it again garbled; {advice}"))
+        .into()
+}
+
+fn advise(error: anyhow::Error, advice: &str) -> anyhow::Error {
+    match error.downcast_ref::<Undecodable>() {
+        Some(name) if name.is_utf8() => anyhow!("{error}; it is UTF-8, so leave --charset out for this folder"),
+        Some(_) => anyhow!("{error}; {advice}"),
+        None => error,
     }
 }
 
@@ -110,9 +121,11 @@ impl Pusher<'_> {
         // After a refusal, the pushes under way run to their end, so that each terminates its own uploads.
         let is_refused = Cell::new(false);
         let mut refusal = None;
-        let pushes = stream::iter(folders)
-            .take_while(|_| ready(!is_refused.get()))
-            .map(async |folder| self.push_dir(&folder).await.with_context(|| format!("{folder:?}")));
+        let pushes = stream::iter(folders).take_while(|_| ready(!is_refused.get())).map(async |folder| {
+            // For the whole tree, the option would garble the names of the other folders.
+            let advice = "push this folder by itself, as push COLLECTION/BATCH FOLDER --charset gbk with its encoding";
+            self.push_dir(&folder).await.map_err(|error| advise(error, advice)).with_context(|| format!("{folder:?}"))
+        });
         let mut pushes = pushes.buffer_unordered(self.options.jobs.get()).enumerate();
         while let Some((done, outcome)) = pushes.next().await {
             self.progress.set_message(format!("{} of {}", done + 1, count(total, "batch")));
@@ -138,11 +151,20 @@ impl Pusher<'_> {
 
     async fn push_dir(&self, folder: &Path) -> anyhow::Result<()> {
         let prefix = self.options.place.batch.as_ref().map_or("", BatchId::as_str);
-        let mut name = local::decode(folder.file_name().unwrap_or_default(), self.options.charset)?;
-        if self.options.unescape {
-            name = percent_encoding::percent_decode_str(&name).decode_utf8()?.into();
+        let id_in = |charset| {
+            let mut name = local::decode(folder.file_name().unwrap_or_default(), charset)?;
+            if self.options.unescape {
+                name = percent_encoding::percent_decode_str(&name).decode_utf8()?.into();
+            }
+            anyhow::Ok(format!("{prefix}{name}").parse::<BatchId>()?)
+        };
+        let batch = id_in(self.options.charset)?;
+        if let Some(as_utf8) = id_in(Charset::UTF_8).ok().filter(|as_utf8| *as_utf8 != batch)
+            && self.client.has(&(urls::batch(&self.options.place.collection, &as_utf8) + "?limit=1")).await?
+        {
+            return Err(garbled(&as_utf8));
         }
-        self.push(&format!("{prefix}{name}").parse()?, vec![folder.into()]).await
+        self.push(&batch, vec![folder.into()]).await
     }
 
     async fn push(&self, batch: &BatchId, paths: Vec<PathBuf>) -> anyhow::Result<()> {
@@ -150,7 +172,7 @@ impl Pusher<'_> {
         let charset = self.options.charset;
         let listing = blocking(move || Listing::of(&paths, charset)).await;
         if !listing.as_ref().is_ok_and(|listing| !listing.files.is_empty()) {
-            uploads.terminate(|note| !note.has_its_file()).await;
+            uploads.give_up(&[]).await;
         }
         let listing = listing?;
         if listing.files.is_empty() && self.options.each_dir {
@@ -160,7 +182,7 @@ impl Pusher<'_> {
         anyhow::ensure!(!listing.files.is_empty(), "there are no files to send");
         let outcome = self.client.retrying(async || self.attempt(batch, &listing, &mut uploads).await).await;
         if outcome.as_ref().is_err_and(client::is_final) {
-            uploads.terminate(|note| local::find(&listing.files, &note.name).is_some() || !note.has_its_file()).await;
+            uploads.give_up(&listing.files).await;
         }
         let report = outcome?;
         self.progress.suspend(|| self.options.format.print(&report, &report))

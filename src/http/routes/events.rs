@@ -157,6 +157,7 @@ pub async fn get_store_checkpoint(
 
 async fn list(vault: &Arc<Vault>, auditor: AsAuditor, search: EventSearch) -> Result<Response> {
     let EventSearch { batch, name, actor, action, since, until, format, limit, cursor } = search;
+    Time::check_range(since, until)?;
     let filter = EventFilter { batch, name, actor, action, since, until };
     let paging = params::paging(limit, cursor)?;
     if format != Some(EventFormat::Csv) {

@@ -69,6 +69,7 @@ pub async fn list_versions(
 ) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &path.collection)?;
     let VersionsParams { since, until, changed, columns, limit, cursor } = params;
+    Time::check_range(since, until)?;
     let columns = params::columns(&columns)?;
     let page =
         reader.versions(path.batch, &VersionFilter { since, until, changed }, &params::paging(limit, cursor)?).await?;

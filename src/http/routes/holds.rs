@@ -17,7 +17,7 @@ use crate::{
         params::{self, CollectionPath, CursorParams, Nothing, PageParams, Params, Segments},
         views::{BatchView, changed},
     },
-    model::{BatchId, CollectionName, Condition, HoldName, Reason, json, limits},
+    model::{BatchId, CollectionName, Condition, HoldName, Incomparable, Reason, json, limits},
     search::BatchFilter,
 };
 
@@ -119,8 +119,9 @@ impl BulkHold {
             Some(batches) if !is_search => Ok(Chosen::Listed(batches.into_iter().collect())),
             None if is_search => {
                 let conditions = std::mem::take(&mut self.conditions);
+                let prefix = self.prefix.take().unwrap_or_default();
                 let BatchFilter { prefix, conditions, .. } =
-                    BatchFilter::new(self.prefix.as_deref().unwrap_or_default(), conditions)?;
+                    BatchFilter { prefix, conditions, ..Default::default() }.checked()?;
                 Ok(Chosen::Matching { prefix, conditions })
             }
             _ => Err(Problem::invalid("say what to hold: either batches, or prefix and where")),
@@ -140,6 +141,9 @@ pub struct HeldMany {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     full: Vec<BatchId>,
+    #[serde(skip_serializing_if = "Incomparable::is_empty")]
+    #[schema(required = false)]
+    incomparable: Incomparable,
     /// Repeat the call with this until it is null.
     next_cursor: Option<String>,
 }
@@ -163,9 +167,9 @@ pub async fn hold_many(
     let mut request: BulkHold = body.document("the hold", 4 * limits::MIB, &mut memory).await?;
     let chosen = request.chosen()?;
     let paging = params::paging(None, params.cursor.or(request.cursor))?;
-    let Held { count, missing, full, next_cursor } =
+    let Held { count, missing, full, incomparable, next_cursor } =
         keeper.hold_many(&path.name, &HoldChange::Set(request.reason), &chosen, &paging).await?;
-    Ok(Json(HeldMany { held: count, missing, full, next_cursor }))
+    Ok(Json(HeldMany { held: count, missing, full, incomparable, next_cursor }))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -46,6 +46,7 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(thumbnails::get_thumbnail))
         .routes(routes!(search::find_files))
         .routes(routes!(search::aggregate))
+        .routes(routes!(search::list_attributes))
         .routes(routes!(batches::redact))
         .routes(routes!(trash::list_trash))
         .routes(routes!(trash::restore_from_trash))

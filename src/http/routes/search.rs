@@ -5,20 +5,19 @@ use axum::{
     extract::State,
     response::{IntoResponse, Response},
 };
-use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use crate::{
     db::{Page, Paging},
     http::{
-        Problem, Result, Shared,
+        Result, Shared,
         caller::Authenticated,
-        params::{self, CollectionPath, Params, Segments},
-        views::{FileView, select},
+        params::{self, CollectionPath, PageParams, Params, Segments},
+        views::{FoundView, select},
     },
-    model::{Batch, BatchId, Condition, HoldName, Time, limits, quoted},
-    search::{BatchFilter, FileFilter, FoundFile, Group, GroupBy, Order},
+    model::{Batch, ColumnName, Condition, Digest, HoldName, Time, limits, time_zone},
+    search::{Aggregation, AttributeInUse, BatchFilter, FileFilter, Found, Group, GroupBy, Of, Order},
 };
 
 /// Declares a search's parameters: those that all searches share, then its own. serde cannot refuse unknown
@@ -31,6 +30,8 @@ macro_rules! search_params {
         pub struct $name {
             /// Only batches whose id starts with this.
             prefix: Option<String>,
+            /// Only batches whose id, or any attribute's value, starts with this, ignoring case and width.
+            q: Option<String>,
             /// Only batches created at or after this time.
             #[param(value_type = Option<String>)]
             since: Option<Time>,
@@ -41,12 +42,14 @@ macro_rules! search_params {
             /// Only batches under the hold of this name.
             #[param(value_type = Option<String>)]
             held_by: Option<HoldName>,
-            /// `key`, or `key` with one of `= != < <= > >= ^=` and a value. All must hold.
+            /// `key`, or `key` with one of `= != < <= > >= ^= ~=` and a value. All must hold.
             #[serde(default, rename = "where")]
             #[param(value_type = Vec<String>)]
             conditions: Vec<Condition>,
-            /// Of the batches. `id` by default.
-            #[param(inline)]
+            /// Where days begin, such as `Asia/Shanghai` or `+08:00`. UTC by default.
+            tz: Option<String>,
+            /// Of the batches: `id`, `newest`, or in a list of batches `attribute:NAME` or `attribute:-NAME`.
+            #[param(value_type = Option<String>, example = "id")]
             order: Option<Order>,
             $($own)*
             #[param(minimum = 1, maximum = 1000)]
@@ -57,13 +60,18 @@ macro_rules! search_params {
 
         impl $name {
             fn batches(&self) -> Result<(BatchFilter, Paging)> {
-                let Self { since, until, hold, order, .. } = *self;
-                let prefix = self.prefix.as_deref().unwrap_or_default();
-                let conditions = self.conditions.clone();
-                let held_by = self.held_by.clone();
-                let order = order.unwrap_or_default();
-                let filter = BatchFilter { since, until, hold, held_by, order, ..BatchFilter::new(prefix, conditions)? };
-                Ok((filter, params::paging(self.limit, self.cursor.clone())?))
+                let filter = BatchFilter {
+                    prefix: self.prefix.clone().unwrap_or_default(),
+                    text: self.q.clone().unwrap_or_default(),
+                    since: self.since,
+                    until: self.until,
+                    hold: self.hold,
+                    held_by: self.held_by.clone(),
+                    conditions: self.conditions.clone(),
+                    zone: time_zone(self.tz.as_deref())?,
+                    order: self.order.clone().unwrap_or_default(),
+                };
+                Ok((filter.checked()?, params::paging(self.limit, self.cursor.clone())?))
             }
         }
     };
@@ -79,12 +87,17 @@ macro_rules! file_search_params {
             name: Option<String>,
             min_size: Option<u64>,
             max_size: Option<u64>,
+            /// Only files with this content. It scans, unless the policy's `index_content` is on.
+            #[param(value_type = Option<String>)]
+            blake3: Option<Digest>,
             $($own)*
         });
 
         impl $name {
             fn files(&self) -> Result<FileFilter> {
-                Ok(FileFilter::new(self.content_type.clone(), self.name.as_deref(), self.min_size, self.max_size)?)
+                let Self { min_size, max_size, blake3, .. } = *self;
+                let by_name = FileFilter::new(self.content_type.as_deref(), self.name.as_deref())?;
+                Ok(FileFilter { blake3, ..by_name.sized(min_size, max_size)? })
             }
         }
     };
@@ -97,22 +110,27 @@ search_params!(BatchSearch {
 });
 
 file_search_params!(FileSearch {
-    /// Only these attributes.
+    /// Only these attributes, and the same of each file's batch as `batch_attributes`.
     #[serde(default)]
     columns: Vec<String>,
 });
 
 file_search_params!(AggregateSearch {
-    /// `type`, `day` or an attribute's name. Write `attribute:type` for an attribute that is called `type` or `day`.
-    group_by: Option<String>,
-    /// Where days begin, such as `Asia/Shanghai` or `+08:00`. UTC by default.
-    tz: Option<String>,
+    /// With `batches`, `where` and `group_by` see only a batch's own attributes. `files` by default.
+    #[param(inline)]
+    of: Option<Of>,
+    /// `type`, `day`, `month` or an attribute's name. Write `attribute:type` for an attribute with one of those names.
+    #[param(value_type = Option<String>)]
+    group_by: Option<GroupBy>,
+    /// An attribute to add up. It needs `of=batches`.
+    #[param(value_type = Option<String>)]
+    measure: Option<ColumnName>,
 });
 
 /// Find batches
 #[utoipa::path(
     get, path = "/v1/collections/{collection}/batches", tag = "search", params(CollectionPath, BatchSearch),
-    responses((status = 200, description = "The batches, without their files", body = Page<Batch>)),
+    responses((status = 200, description = "The batches, without their files", body = Found<Batch>)),
 )]
 pub async fn find_batches(
     State(app): Shared,
@@ -124,15 +142,7 @@ pub async fn find_batches(
     let (filter, paging) = search.batches()?;
     let columns = params::columns(&search.columns)?;
     let page = reader.batches(&filter, &paging).await?;
-    Ok(Json(page.value.map(|batch| select(batch, columns.as_ref()))).into_response())
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = FoundFile)]
-struct FoundView<'a> {
-    batch: &'a BatchId,
-    #[serde(flatten)]
-    file: FileView<'a>,
+    Ok(Json(page.value.map(|batch| select(batch.clone(), columns.as_ref()))).into_response())
 }
 
 /// Find current files
@@ -140,7 +150,7 @@ struct FoundView<'a> {
 /// `where` sees a file's attributes over its batch's.
 #[utoipa::path(
     get, path = "/v1/collections/{collection}/files", tag = "search", params(CollectionPath, FileSearch),
-    responses((status = 200, description = "The files, by batch and then by name", body = Page<FoundView>)),
+    responses((status = 200, description = "The files, by batch and then by name", body = Found<FoundView>)),
 )]
 pub async fn find_files(
     State(app): Shared,
@@ -151,20 +161,16 @@ pub async fn find_files(
     let reader = app.vault.as_reader(&caller, &collection)?;
     let (batches, paging) = search.batches()?;
     let columns = params::columns(&search.columns)?;
-    let page = reader.files((&batches, &search.files()?), &paging).await?;
-    let items = page
-        .items
-        .iter()
-        .map(|FoundFile { batch, entry }| FoundView { batch, file: FileView::new(entry, columns.as_ref()) });
-    Ok(Json(Page { items: items.collect(), next_cursor: page.next_cursor.clone() }).into_response())
+    let page = reader.files((&batches, &search.files()?), columns.as_ref(), &paging).await?;
+    Ok(Json(page.value.map(|found| FoundView::new(found, columns.as_ref()))).into_response())
 }
 
-/// Count files and bytes
+/// Count batches, files and bytes, and add up an attribute
 ///
 /// A page covers about 100,000 rows. Where it has a `next_cursor`, add up the pages' figures by `group`.
 #[utoipa::path(
     get, path = "/v1/collections/{collection}/aggregate", tag = "search", params(CollectionPath, AggregateSearch),
-    responses((status = 200, description = "The groups", body = Page<Group>)),
+    responses((status = 200, description = "The groups", body = Found<Group>)),
 )]
 pub async fn aggregate(
     State(app): Shared,
@@ -174,22 +180,24 @@ pub async fn aggregate(
 ) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &collection)?;
     let (batches, paging) = search.batches()?;
-    let zone = search.tz.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
-    let group_by = match search.group_by.as_deref() {
-        None => GroupBy::Nothing,
-        Some("type") => GroupBy::Type,
-        Some("day") => GroupBy::Day(zone),
-        Some(name) => GroupBy::Attribute(name.strip_prefix("attribute:").unwrap_or(name).parse()?),
-    };
+    let files = search.files()?;
+    let aggregation =
+        Aggregation { of: search.of.unwrap_or_default(), group_by: search.group_by, measure: search.measure };
     let paging = Paging { limit: search.limit.unwrap_or(limits::PAGE_ITEMS), ..paging };
-    let page = reader.aggregate((&batches, &search.files()?), &group_by, &paging).await?;
+    let page = reader.aggregate((&batches, &files), &aggregation, &paging).await?;
     Ok(Json(&*page).into_response())
 }
 
-fn time_zone(text: &str) -> Result<TimeZone> {
-    // A URL turns the + of an offset into a space.
-    let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text.replace(' ', "+"));
-    zone.map_err(|_| {
-        Problem::invalid(format!("{} is not a time zone; write UTC, Asia/Shanghai or +08:00", quoted(text)))
-    })
+/// List the attributes that batches have
+#[utoipa::path(
+    get, path = "/v1/collections/{collection}/attributes", tag = "search", params(CollectionPath, PageParams),
+    responses((status = 200, description = "By name", body = Page<AttributeInUse>)),
+)]
+pub async fn list_attributes(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Segments(CollectionPath { collection }): Segments<CollectionPath>,
+    Params(params): Params<PageParams>,
+) -> Result<Json<Page<AttributeInUse>>> {
+    Ok(Json(app.vault.as_reader(&caller, &collection)?.attributes(&params.paging()?).await?))
 }

@@ -48,6 +48,7 @@ impl Erase {
         db.delete_range(&mut write, ALIASES.of_life(address, life).all()).await?;
         db.delete_range(&mut write, PURGES.of_life(address, life).all()).await?;
         db.write(write).await?;
+        self.contents.forget_erased(address, since).await?;
 
         // This moves the head, so that a check which saw some of the rows, and not the mark, knows to look again.
         let forget = |mut mutation: Mutation, row: Option<EndedLifeRow>| async move {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Round, Worker};
+use super::{IndexContent, Round, Worker};
 use crate::{
     batches::{Heads, Mutation},
     blobs::Blobs,
@@ -27,6 +27,7 @@ pub struct Erase {
     pub memory: Memory,
     pub heads: Arc<Heads>,
     pub blobs: Arc<Blobs>,
+    pub contents: IndexContent,
 }
 
 #[async_trait]
@@ -73,6 +74,7 @@ impl Erase {
         self.delete_pruned_rows(address, life, backlog.since).await?;
         self.rewrite_redacted_rows(address, life, backlog.since).await?;
         let cost = self.take_census(address, life, backlog).await?;
+        self.contents.forget_erased(address, backlog.since).await?;
         let finish = |mut mutation: Mutation, ()| async move {
             let Life { to_erase, surplus, .. } = mutation.life_mut();
             let is_newer = |newer: &Backlog| newer.revision != backlog.revision;

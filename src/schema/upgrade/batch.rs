@@ -15,7 +15,8 @@ use crate::{
     schema::{
         ALIASES, ATTRIBUTES, AttributesRow, Backlog, Cause, Contents, EndedLifeRow, FILES, FIRST_LIFE, FileRow,
         Garbage, Gather, HEADS, HISTORY, HeadRow, Life, Listings, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES,
-        StoredSummary, TIMES, UNOWNED_PACKS, UnownedPackRow, VERSIONS, VersionRow, derived_rows, ended_rows, put_event,
+        StoredSummary, TIMES, UNOWNED_PACKS, UnownedPackRow, VERSIONS, VersionRow, derived_rows, ended_rows,
+        file_attribute_rows, put_event,
     },
 };
 
@@ -134,6 +135,7 @@ impl OldBatch {
 
     async fn convert_files(&self, output: &mut Output, life: &mut Life) -> Result<()> {
         let address = &self.address;
+        output.marks.extend(file_attribute_rows(address, self.files.values()));
         life.metadata_bytes +=
             self.files.iter().map(|((name, _), file)| FileRow::metadata_bytes(name, file)).sum::<u64>();
         for (name, row) in self.names.iter().filter(|(_, row)| row.present && row.version >= life.first_version) {

@@ -147,3 +147,7 @@ impl From<Event> for model::Event {
         event
     }
 }
+
+/// Under [`ATTRIBUTE_FACET`], these two listed batches by a hash of an attribute's text.
+pub const LISTINGS: [Table<CollectionName, (u8, ()), ()>; 2] = [Table::new(b'i'), Table::new(b't')];
+pub const ATTRIBUTE_FACET: u8 = 2;

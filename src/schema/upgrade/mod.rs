@@ -85,6 +85,9 @@ async fn convert(db: &Db, output: &mut Output, now: Time) -> Result<()> {
     for (position, collection) in collections.iter().enumerate() {
         let place = format!("{collection}, collection {} of {}", position + 1, collections.len());
         convert_batches(db, output, collection, &place, now).await?;
+        for listing in format1::LISTINGS {
+            delete_all(db, output, listing.of(collection).under(&format1::ATTRIBUTE_FACET)).await?;
+        }
         split_table(db, output, RECEIPTS.of(collection), RECEIPT_SUMS.of(collection)).await?;
         split_table(db, output, UPLOADS.of(collection), SEGMENTS.of(collection)).await?;
         output.flush().await?;
@@ -159,8 +162,12 @@ async fn convert_events(db: &Db, output: &mut Output, collection: &CollectionNam
         output.write.delete(entry.slot());
         output.flush_if_due().await?;
     }
-    let mut copies = db.scan(format1::EVENTS_BY_BATCH.of(collection).all());
-    while let Some(entry) = copies.next().await? {
+    delete_all(db, output, format1::EVENTS_BY_BATCH.of(collection)).await
+}
+
+async fn delete_all<K: Field, V: Value>(db: &Db, output: &mut Output, rows: Rows<K, V>) -> Result<()> {
+    let mut scan = db.scan(rows.all());
+    while let Some(entry) = scan.next().await? {
         output.write.delete(entry.slot());
         output.flush_if_due().await?;
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    db::{Attempt, Db, Plan, Seen, Write},
+    db::{Attempt, Db, Plan, RowSet, Seen, Write},
     error::{Error, Refusal, Result},
     model::{Address, FORMAT_VERSION, RandomId, Totals},
     schema::{STORE, StoreRow, TOTALS, UPGRADE, UpgradeRow},
@@ -18,6 +18,8 @@ pub struct Output {
     lock: Seen<UpgradeRow>,
     /// What has been added since the last flush. It is applied whole.
     pub write: Write,
+    /// Rows for that write which several batches may add.
+    pub marks: RowSet,
     flushed_at: Instant,
 }
 
@@ -33,7 +35,7 @@ impl Output {
             Ok(Plan::Write(write, lock))
         };
         let lock = db.transact(plan).await?;
-        Ok(Self { db: db.clone(), lock, write: Write::default(), flushed_at: Instant::now() })
+        Ok(Self { db: db.clone(), lock, write: Write::default(), marks: RowSet::default(), flushed_at: Instant::now() })
     }
 
     pub fn grow(&mut self, address: &Address, growth: Totals) {
@@ -52,6 +54,7 @@ impl Output {
     /// Fails with a conflict if another server has taken over.
     pub async fn flush(&mut self) -> Result<()> {
         let mut write = std::mem::take(&mut self.write);
+        write.update(RowSet::default(), std::mem::take(&mut self.marks));
         self.lock = write.replace(&self.lock, UpgradeRow { step: RandomId::generate() });
         self.flushed_at = Instant::now();
         self.apply(write).await

@@ -25,7 +25,7 @@ const FORMAT_1_TABLES: &str = "
 /// Everything that a store holds at one moment.
 pub struct Dump {
     packs: Files,
-    rows: Rows,
+    pub rows: Rows,
     /// The rest of the data directory. An embedded index has its audit trail here, among its other rows.
     disk: Files,
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     http::urls,
-    model::{Change, FileChange, RandomId},
+    model::{Change, RandomId},
 };
 
 /// Returns the `Content-Type`, the body, and how reading the files went.
@@ -46,9 +46,9 @@ fn write(
         let blake3 = hasher.finalize().into();
         source.confirm(blake3)?;
         body.write_all(b"\r\n")?;
-        let described =
-            FileChange { modified_at: Some(file.modified_at), blake3: Some(blake3), ..FileChange::default() };
-        change.files.insert(file.name, described);
+        let described = change.files.entry(file.name).or_default();
+        described.modified_at = Some(file.modified_at);
+        described.blake3 = Some(blake3);
     }
     Ok(write!(body, "{part}manifest\r\n\r\n{}\r\n--{boundary}--\r\n", serde_json::to_string(&change)?)?)
 }

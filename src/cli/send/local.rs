@@ -1,12 +1,12 @@
 //! The local files that a push covers, and the names that they get.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use itertools::Itertools;
 use walkdir::WalkDir;
 
@@ -32,9 +32,34 @@ pub struct Listing {
     pub skipped: Vec<String>,
 }
 
-pub fn decode(name: &OsStr, charset: Charset) -> anyhow::Result<String> {
-    let advice = "pass its encoding, such as --charset gbk";
-    charset.decode(name.as_encoded_bytes()).map_err(|_| anyhow!("the name {name:?} is not {charset} text; {advice}"))
+#[derive(Debug, thiserror::Error)]
+#[error("the name {name:?} is not {charset} text")]
+pub struct Undecodable {
+    name: OsString,
+    charset: Charset,
+}
+
+impl Undecodable {
+    pub fn is_utf8(&self) -> bool {
+        self.name.to_str().is_some()
+    }
+}
+
+pub fn decode(name: &OsStr, charset: Charset) -> Result<String, Undecodable> {
+    charset.decode(name.as_encoded_bytes()).map_err(|_| Undecodable { name: name.into(), charset })
+}
+
+impl LocalFile {
+    pub fn new(name: FileName, path: &Path, metadata: &fs::Metadata) -> std::io::Result<Self> {
+        Ok(Self { name, path: path.into(), size: metadata.len(), modified_at: metadata.modified()?.into() })
+    }
+
+    /// Returns the name that it would have if its path were read as UTF-8, where that is another one.
+    pub fn name_as_utf8(&self) -> Option<FileName> {
+        let depth = self.name.as_str().split('/').count();
+        let inside: PathBuf = self.path.iter().tail(depth).collect();
+        inside.to_str()?.parse().ok().filter(|name| *name != self.name)
+    }
 }
 
 /// Finds a file among some that are in name order.
@@ -79,9 +104,7 @@ impl Listing {
             "a batch may hold at most {} files; try --each-dir",
             limits::FILES
         );
-        let name = name.parse()?;
-        let modified_at = metadata.modified()?.into();
-        self.files.push(LocalFile { name, path: path.into(), size: metadata.len(), modified_at });
+        self.files.push(LocalFile::new(name.parse()?, path, metadata)?);
         Ok(())
     }
 }

@@ -86,7 +86,7 @@ impl Source {
     }
 
     fn require(&self, is_unchanged: bool) -> anyhow::Result<()> {
-        ensure!(is_unchanged, "{:?} changed while it was read; push again once it is finished", self.path);
+        ensure!(is_unchanged, "{:?} changed while it was read; try again once it is finished", self.path);
         Ok(())
     }
 

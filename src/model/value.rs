@@ -1,0 +1,134 @@
+//! An attribute's value as a search sees it: a number, a time or a text, with its place in the index.
+
+use std::{cmp::Ordering, time::Duration};
+
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+use unicode_normalization::{UnicodeNormalization, char::canonical_combining_class};
+use utoipa::ToSchema;
+
+use super::{Decimal, Invalid, Time, quoted};
+
+/// A key has this much of a value. Whatever the index finds is checked against the whole value.
+const KEY_BYTES: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = ValueKind)]
+pub enum Kind {
+    Number,
+    Time,
+    Text,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Number, Self::Time, Self::Text];
+
+    fn mark(self) -> char {
+        char::from(b'1' + self as u8)
+    }
+
+    /// Returns what all its keys start with.
+    pub fn key(self) -> SortKey {
+        SortKey(self.mark().into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Moment {
+    /// All of it, in the zone that a search names.
+    Day(Date),
+    Instant(Time),
+}
+
+impl Moment {
+    /// Takes `2026-03-01`, or RFC 3339.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.as_bytes() {
+            [_, _, _, _, b'-', _, _, b'-', _, _] => text.parse().ok().map(Self::Day),
+            // Exports write the last days of the calendar for "never", and those are beyond a timestamp's range.
+            [b'9', b'9', b'9', b'9', b'-', b'1', b'2', b'-', b'3', ..] => {
+                Self::parse(&text.replacen("9999", "1999", 1)).map(|_| Self::Instant(Time::MAX))
+            }
+            [_, _, _, _, b'-', _, _, b'-', ..] => text.parse::<Timestamp>().ok().map(|at| Self::Instant(at.into())),
+            _ => None,
+        }
+    }
+
+    /// Returns its first and its last instant.
+    pub fn span(self, zone: &TimeZone) -> (Time, Time) {
+        let start = |day: Date| day.to_zoned_datetime(zone.clone()).map_or(Time::MAX, |start| start.timestamp().into());
+        match self {
+            Self::Day(day) => {
+                (start(day), day.tomorrow().map_or(Time::MAX, |next| start(next).minus(Duration::from_micros(1))))
+            }
+            Self::Instant(time) => (time, time),
+        }
+    }
+
+    /// Two that overlap count as equal.
+    pub fn compare(self, other: Self, zone: &TimeZone) -> Ordering {
+        if let (Self::Day(ours), Self::Day(theirs)) = (self, other) {
+            return ours.cmp(&theirs);
+        }
+        let ((first, last), (other_first, other_last)) = (self.span(zone), other.span(zone));
+        (first > other_last).cmp(&(last < other_first))
+    }
+}
+
+pub fn time_zone(text: Option<&str>) -> Result<TimeZone, Invalid> {
+    let Some(text) = text else { return Ok(TimeZone::UTC) };
+    // A URL turns the + of an offset into a space.
+    let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text.replace(' ', "+"));
+    zone.map_err(|_| Invalid(format!("{} is not a time zone; write UTC, Asia/Shanghai or +08:00", quoted(text))))
+}
+
+/// Takes the differences of case and width out of a text.
+pub fn fold(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    // Only the Turkish İ has a lower case of two letters, whose second is its dot.
+    text.nfkc().flat_map(char::to_uppercase).flat_map(|letter| letter.to_lowercase().take(1)).nfkc().collect()
+}
+
+/// Sorts by kind, and then as the values do. It has no NUL.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SortKey(String);
+
+impl SortKey {
+    /// A plain date sorts as its midnight in UTC.
+    pub fn of(text: &str) -> Self {
+        let time = || Moment::parse(text).map(|moment| Self::of_time(moment.span(&TimeZone::UTC).0));
+        Decimal::parse(text).as_ref().map(Self::of_number).or_else(time).unwrap_or_else(|| Self::of_text(text))
+    }
+
+    pub fn of_number(number: &Decimal) -> Self {
+        Self(format!("{}{}", Kind::Number.mark(), number.sortable(KEY_BYTES)))
+    }
+
+    pub fn of_time(time: Time) -> Self {
+        Self(format!("{}{:015x}", Kind::Time.mark(), time.micros() - Time::MIN.micros()))
+    }
+
+    /// It leaves accents out, so the key of a text's start is always the start of the text's key.
+    pub fn of_text(text: &str) -> Self {
+        let start = &text[..text.floor_char_boundary(8 * KEY_BYTES)];
+        let mut key = String::from(Kind::Text.mark());
+        key.extend(fold(start).nfkd().filter(|letter| *letter != '\0' && canonical_combining_class(*letter) == 0));
+        key.truncate(key.floor_char_boundary(KEY_BYTES));
+        Self(key)
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::ALL.into_iter().find(|kind| self.0.starts_with(kind.mark())).unwrap_or(Kind::Text)
+    }
+
+    pub fn stored(key: &str) -> Self {
+        Self(key.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
