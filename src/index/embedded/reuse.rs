@@ -109,11 +109,13 @@ fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
 fn hash_folder(folder: &Path) -> io::Result<Digest> {
     let mut hasher = blake3::Hasher::new();
     for path in entries(folder)?.into_iter().sorted() {
+        // sled's own threads can still be removing files that it has done with.
+        let Some(file) = disk::if_present(File::open(&path))? else { continue };
         hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
         if path.is_dir() {
             hasher.update(&hash_folder(&path)?.0);
         } else {
-            hasher.update_reader(File::open(path)?)?;
+            hasher.update_reader(file)?;
         }
     }
     Ok(hasher.finalize().into())
