@@ -57,6 +57,7 @@ pub struct Group {
     pub file_count: u64,
     pub size: u64,
     #[serde(flatten)]
+    #[schema(value_type = Measure)]
     pub measure: Option<Measure>,
 }
 

@@ -41,12 +41,15 @@ impl<'de> Deserialize<'de> for Exact {
     }
 }
 
+/// A group has these only where a `measure` was asked for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Measure {
+    #[schema(required = false)]
     pub sum: Exact,
     pub min: Option<Exact>,
     pub max: Option<Exact>,
     /// How many batches have a number there.
+    #[schema(required = false)]
     pub measured: u64,
 }
 
