@@ -35,15 +35,14 @@ fn a_flipped_byte_is_never_served_as_good() {
         let copy = temp_dir();
         let area = ["packs", "journal", "index"][round as usize % 3];
         write_folder(&copy, &sound);
-        let (name, bytes) = random
-            .choice(
-                sound
-                    .iter()
-                    .filter(|(name, bytes)| name.starts_with(area) && !bytes.is_empty() && *name != "packs/store.json")
-                    .collect::<Vec<_>>(),
-            )
-            .unwrap();
-        let offset = random.usize(..bytes.len());
+        let is_target = |name: &str| name.starts_with(area) && name != "packs/store.json";
+        let targets: Vec<_> = sound.iter().filter(|(name, bytes)| is_target(name) && !bytes.is_empty()).collect();
+        // Most packs hold only old versions, so the first flip is aimed at a current file.
+        let (name, offset) = match round {
+            0 => targets.iter().max_by_key(|(_, bytes)| bytes.len()).map(|(name, _)| (*name, 1000)),
+            _ => random.choice(targets).map(|(name, bytes)| (name, random.usize(..bytes.len()))),
+        }
+        .unwrap();
         flip_byte(&copy.path().join(name), offset);
         let backend = embedded(copy.path());
         let verdict = cli_on(&backend, "verify").output().unwrap().status.code();
