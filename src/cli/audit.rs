@@ -13,7 +13,7 @@ use reqwest::{Method, Response};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{
-    client::{Client, Place, Server, query},
+    client::{Client, Place, Server, parameter},
     exit::Failure,
     output::{self, Format, count, to_the_second},
 };
@@ -110,15 +110,15 @@ async fn print_body(mut answer: Response) -> anyhow::Result<()> {
 
 impl List {
     async fn run(self, client: &Client, format: Format) -> anyhow::Result<()> {
-        let action = self.action.map(word);
-        let query = query([
-            ("batch", self.place.as_ref().and_then(|place| place.batch.as_ref()).map(BatchId::as_str)),
-            ("name", self.name.as_deref()),
-            ("actor", self.actor.as_deref()),
-            ("action", action.as_deref()),
-            ("since", self.since.as_deref()),
-            ("until", self.until.as_deref()),
-        ]);
+        let query = [
+            parameter("batch", self.place.as_ref().and_then(|place| place.batch.as_ref()).map(BatchId::as_str)),
+            parameter("name", self.name),
+            parameter("actor", self.actor),
+            parameter("action", self.action.map(word)),
+            parameter("since", self.since),
+            parameter("until", self.until),
+        ]
+        .concat();
         let url = format!("{}?{query}", url(self.place.as_ref().map(|place| &place.collection)));
         if self.csv {
             return print_body(open(client, &(url + "format=csv")).await?).await;

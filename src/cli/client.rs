@@ -1,6 +1,6 @@
 //! The HTTP client behind every command that talks to a server.
 
-use std::{str::FromStr, time::Duration};
+use std::{fmt::Display, str::FromStr, time::Duration};
 
 use anyhow::Context;
 use reqwest::{Method, RequestBuilder, Response};
@@ -50,6 +50,11 @@ pub struct Refused {
 
 pub fn status(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<Refused>().map(|refused| refused.status)
+}
+
+/// Whether every other batch of the command would be refused too.
+pub fn refuses_all(error: &anyhow::Error) -> bool {
+    matches!(status(error), Some(401 | 403 | 507))
 }
 
 /// Whether the same request may well succeed in a moment.
@@ -177,9 +182,9 @@ impl Client {
     }
 }
 
-/// Returns the parameters that have a value, each followed by `&`.
-pub fn query<'a>(parameters: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> String {
-    parameters.into_iter().filter_map(|(key, value)| Some(format!("{key}={}&", urls::escape(value?)))).collect()
+/// Returns `key=value&` for each value.
+pub fn parameter(key: &str, values: impl IntoIterator<Item: Display>) -> String {
+    values.into_iter().map(|value| format!("{key}={}&", urls::escape(&value.to_string()))).collect()
 }
 
 #[derive(Deserialize)]

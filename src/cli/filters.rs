@@ -1,12 +1,9 @@
 //! The options that choose batches and files, which `ls`, `totals` and `scan` share.
 
-use std::fmt::Display;
-
 use anyhow::anyhow;
 
-use super::output;
+use super::{client::parameter, output};
 use crate::{
-    http::urls,
     model::{Condition, Digest, Incomparable, Invalid, Time, limits, time_zone},
     search::{BatchFilter, FileFilter},
 };
@@ -55,11 +52,6 @@ pub struct FileOptions {
     /// Only files with this content
     #[arg(long, value_name = "HEX")]
     blake3: Option<Digest>,
-}
-
-/// Returns `key=value&` for each value.
-pub fn parameter(key: &str, values: impl IntoIterator<Item: Display>) -> String {
-    values.into_iter().map(|value| format!("{key}={}&", urls::escape(&value.to_string()))).collect()
 }
 
 impl BatchOptions {

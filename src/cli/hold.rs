@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    client::{Client, Place, Server, query},
+    client::{Client, Place, Server, parameter},
     exit::Failure,
     filters::warn_of,
     output::{Format, count},
@@ -151,7 +151,7 @@ impl Hold {
                 Ok(())
             }
             Action::Release { place: Place { collection, batch }, name } => {
-                let url = url(&collection, &name) + &query([("batch", batch.as_ref().map(BatchId::as_str))]);
+                let url = url(&collection, &name) + &parameter("batch", batch.as_ref().map(BatchId::as_str));
                 let released = call_all(&client, Method::DELETE, &url, vec![None]).await?.held;
                 let place = batch.map_or(collection.to_string(), |batch| batch.to_string());
                 ensure!(released > 0, Failure::NotFound(format!("{place} has no hold {name}")));

@@ -4,9 +4,9 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::{
-    client::{Place, RemoteFile, Server},
+    client::{Place, RemoteFile, Server, parameter},
     exit::Failure,
-    filters::{BatchOptions, FileOptions, parameter},
+    filters::{BatchOptions, FileOptions},
     output::{Format, count, to_the_second},
 };
 use crate::{

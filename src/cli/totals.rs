@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    client::Server,
-    filters::{BatchOptions, FileOptions, parameter},
+    client::{Server, parameter},
+    filters::{BatchOptions, FileOptions},
     output::{Format, count},
 };
 use crate::{

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{
-    client::{Client, Place, Server, query},
+    client::{Client, Place, Server, parameter},
     exit::Failure,
     output::{Format, to_the_second},
 };
@@ -49,7 +49,7 @@ struct Entry {
 }
 
 fn list_url(Place { collection, batch }: &Place) -> String {
-    format!("{}/trash?{}", urls::collection(collection), query([("batch", batch.as_ref().map(BatchId::as_str))]))
+    format!("{}/trash?{}", urls::collection(collection), parameter("batch", batch.as_ref().map(BatchId::as_str)))
 }
 
 impl Entry {

@@ -207,7 +207,7 @@ impl Import {
                 _ if stop.get().is_some() => Err("the import stopped before it".into()),
                 (None, Some((archive, batch))) => archive.store(batch, &planned).await.map(Some).map_err(|error| {
                     let problem = causes(error.as_ref());
-                    if error.is::<reqwest::Error>() || matches!(client::status(&error), Some(401 | 403 | 507)) {
+                    if error.is::<reqwest::Error>() || client::refuses_all(&error) {
                         stop.get_or_init(|| error);
                     } else {
                         progress

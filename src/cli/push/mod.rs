@@ -131,7 +131,7 @@ impl Pusher<'_> {
             self.progress.set_message(format!("{} of {}", done + 1, count(total, "batch")));
             match outcome {
                 Err(error) if error.is::<reqwest::Error>() => return Err(error),
-                Err(error) if matches!(client::status(&error), Some(401 | 403 | 507)) => {
+                Err(error) if client::refuses_all(&error) => {
                     is_refused.set(true);
                     refusal.get_or_insert(error);
                 }
