@@ -77,11 +77,19 @@ pub enum Refusal {
     NoHold,
     NoTrashEntry,
     NoPage,
+    NoAnnotation,
+    NoHook,
     /// The file is no picture, or none that can be decoded.
     NoThumbnail,
     /// The version was pruned or erased.
     Gone,
     Conflict,
+    /// A place in a log is from before a restore.
+    Rewound,
+    /// A gate has turned a file down.
+    Rejected,
+    /// A gate could not judge a file.
+    GateFailed,
     /// The batch is on hold, or before its `retain_until`.
     Retained,
     Overflow,

@@ -14,6 +14,7 @@ pub mod counters;
 pub mod db;
 pub mod disk;
 pub mod error;
+pub mod hooks;
 pub mod http;
 pub mod index;
 pub mod intake;

@@ -16,7 +16,7 @@ pub use self::{
     read::AsReader,
     records::{AsAuditor, AsDeleter, AsKeeper},
     run::{AsMonitor, AsOperator, Gauges, Readiness},
-    write::{AsAdmin, AsAppender, AsEditor, AsWriter},
+    write::{AsAdmin, AsAnnotator, AsAppender, AsEditor, AsWriter},
 };
 use crate::{
     access::{Caller, LinkTarget, Sessions, Token},
@@ -66,6 +66,10 @@ impl Vault {
     /// What an edit needs depends on its change document, and is checked when that has been read.
     pub fn as_editor(&self, caller: &Caller, collection: &CollectionName) -> Result<AsEditor> {
         self.admit(caller, collection, &[Right::Write, Right::Append, Right::Delete, Right::Retain]).map(AsEditor)
+    }
+
+    pub fn as_annotator(&self, caller: &Caller, collection: &CollectionName) -> Result<AsAnnotator> {
+        self.admit(caller, collection, &[Right::Annotate]).map(AsAnnotator)
     }
 
     pub fn as_deleter(&self, caller: &Caller, collection: &CollectionName) -> Result<AsDeleter> {

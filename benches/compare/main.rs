@@ -8,9 +8,9 @@ mod report;
 mod sections;
 mod servers;
 
-use sections::{download, huge, large, records, scale, search, shared, single, tools, upload};
+use sections::{download, huge, integration, large, records, scale, search, shared, single, tools, upload};
 
-const SECTIONS: [(&str, fn()); 23] = [
+const SECTIONS: [(&str, fn()); 26] = [
     ("download", download::one_batch),
     ("spread", download::many_batches),
     ("file", single::downloads),
@@ -26,6 +26,9 @@ const SECTIONS: [(&str, fn()); 23] = [
     ("records", records::holds_trash_and_redaction),
     ("search", search::searches),
     ("import", search::import),
+    ("feed", integration::feed),
+    ("hooks", integration::hooks),
+    ("annotations", integration::annotations),
     ("video", large::video),
     ("memory", large::memory),
     ("scale", scale::a_million_files),

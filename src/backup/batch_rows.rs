@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use itertools::Itertools;
+
 use crate::{
     batches::{Span, Usage},
     db::RowSet,
     error::Result,
     model::{Address, Attributes, Digest, File, FileName, PackId, Version},
     schema::{
-        ATTRIBUTES, AttributesAt, CONTENTS, Contents, ENDED_LIVES, EndedLifeRow, FILES, FileRow, Gather, HEADS,
-        HISTORY, HeadRow, Life, LifeNumber, Listings, NAMES, PACKS, PackRow, REPLACED, ROW_BYTES, VERSIONS,
-        content_rows, derived_rows, ended_rows,
+        ANNOTATION_PARTS, ANNOTATIONS, ATTRIBUTES, AnnotationKey, AnnotationRow, AttributesAt, CONTENTS, Contents,
+        ENDED_LIVES, EndedLifeRow, FILES, FileRow, Gather, HEADS, HISTORY, HeadRow, Life, LifeNumber, Listings, NAMES,
+        PACKS, PackRow, REPLACED, ROW_BYTES, VERSIONS, content_rows, derived_rows, ended_rows,
     },
 };
 
@@ -36,6 +38,9 @@ pub struct LifeRows {
     /// Those of its last attribute row.
     pub last_attributes: Attributes,
     pub packs: HashMap<PackId, PackRow>,
+    pub annotations: BTreeMap<AnnotationKey, AnnotationRow>,
+    /// The number and the length of each part of their texts.
+    pub annotation_parts: BTreeMap<AnnotationKey, Vec<(u8, u64)>>,
 }
 
 impl Gather for BatchRows {
@@ -85,6 +90,12 @@ impl BatchRows {
         } else if tag == REPLACED.tag {
             let ((life, (until, name)), since) = REPLACED.decode(rest, value)?;
             self.of(life).replaced.insert((name, since), until);
+        } else if tag == ANNOTATIONS.tag {
+            let ((life, key), row) = ANNOTATIONS.decode(rest, value)?;
+            self.of(life).annotations.insert(key, row);
+        } else if tag == ANNOTATION_PARTS.tag {
+            let ((life, (key, number)), part) = ANNOTATION_PARTS.decode(rest, value)?;
+            self.of(life).annotation_parts.entry(key).or_default().push((number, part.0.len() as u64));
         }
         Ok(())
     }
@@ -178,6 +189,25 @@ impl LifeRows {
         packs.find(|(pack, row)| is_forgotten(**pack, row)).map(|(pack, _)| *pack)
     }
 
+    /// Returns the annotations whose rows and parts do not fit together.
+    pub fn broken_annotations(&self) -> impl Iterator<Item = &AnnotationKey> {
+        self.annotations.keys().merge(self.annotation_parts.keys()).dedup().filter(|key| {
+            let parts = self.annotation_parts.get(key).map(|parts| parts.iter().map(|(_, bytes)| bytes).sum());
+            self.annotations.get(key).and_then(AnnotationRow::bytes) != parts
+        })
+    }
+
+    fn annotation_contradiction(&self, life: &Life) -> Option<String> {
+        if self.broken_annotations().next().is_some() {
+            return Some("a row of an annotation is lost".into());
+        } else if self.annotations.is_empty() || life.to_erase.is_some() {
+            return None;
+        }
+        let contents: HashSet<_> = self.files.values().map(|file| file.blob.blake3).collect();
+        let has_outlived = self.annotations.keys().any(|(content, _)| !contents.contains(content));
+        has_outlived.then(|| "an annotation has outlived its file".into())
+    }
+
     fn blob_bytes(&self) -> u64 {
         self.packs.values().map(|row| row.live_bytes).sum()
     }
@@ -223,7 +253,9 @@ impl LifeRows {
         if let Some(((_, version), _)) = self.live(life).find(|(_, file)| is_foreign(file)) {
             return Some(format!("a file of version {version} is in a pack that the batch does not own"));
         }
-        let adds_up = life.blob_bytes == self.blob_bytes() && life.metadata_bytes == self.metadata_bytes();
-        (!adds_up).then(|| "its stored bytes are not those of its rows".into())
+        let adds_up = life.blob_bytes == self.blob_bytes()
+            && life.metadata_bytes == self.metadata_bytes()
+            && life.annotation_bytes == self.annotations.values().map(AnnotationRow::cost).sum::<u64>();
+        self.annotation_contradiction(life).or((!adds_up).then(|| "its stored bytes are not those of its rows".into()))
     }
 }

@@ -1,5 +1,7 @@
 //! Reading a batch's head together with rows of its life, and changing it.
 
+use std::ops::RangeInclusive;
+
 use futures_util::future::try_join_all;
 use itertools::Itertools;
 
@@ -241,6 +243,10 @@ impl Heads {
     /// Scans the file rows that a life has written after a version, dead or alive, oldest first.
     pub fn files_after(&self, address: &Address, life: LifeNumber, version: Version) -> FileScan {
         FileScan { scan: self.db.scan(FILES.of(address).all().after(&version)), life }
+    }
+
+    pub fn files_within(&self, address: &Address, life: LifeNumber, versions: &RangeInclusive<Version>) -> FileScan {
+        FileScan { scan: self.db.scan(FILES.of(address).all().within(versions)), life }
     }
 }
 

@@ -218,10 +218,12 @@ impl Holds {
                 let attributes =
                     self.heads.attributes(&mutation.address, mutation.life(), mutation.before.revision).await?;
                 let Some(attributes) = attributes else { return Ok(Plan::Again) };
-                if !outcome
-                    .incomparable
-                    .sift(order.conditions, |condition| condition.judge(&attributes, None, &TimeZone::UTC))
-                {
+                if !outcome.incomparable.sift(
+                    order
+                        .conditions
+                        .iter()
+                        .map(|condition| (&condition.name, condition.judge(&attributes, None, &TimeZone::UTC))),
+                ) {
                     continue;
                 }
             }

@@ -1,6 +1,7 @@
-//! Batches: committing a version, reading one, their history, holds, the trash, and taking things away.
+//! Batches: committing a version, reading one, their history, annotations, holds, the trash, and taking things away.
 
 mod alive;
+mod annotations;
 mod commit;
 mod damage;
 mod download;
@@ -21,7 +22,8 @@ mod turns;
 
 pub use self::{
     alive::{DeadRanges, Span, no_batch},
-    commit::{Committed, Committer, Edit, Mode},
+    annotations::{Annotations, Annotator, ByContent, Derived, Place, Underived},
+    commit::{Committed, Committer, Edit, Mode, Screen},
     damage::{Damage, Ownership},
     download::{Download, Downloads, Layout, OpenDownload},
     heads::{FileScan, Heads, attribute_slot},

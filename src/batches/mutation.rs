@@ -40,6 +40,8 @@ pub struct Mutation {
     pub ended: BTreeMap<LifeNumber, EndedLifeRow>,
     /// The life in the trash that [`Self::life`] stands for, in the place of the head's.
     subject: Option<LifeNumber>,
+    /// When the oldest of the erased values that it takes out of the index was erased.
+    erased_since: Option<Time>,
 }
 
 impl Mutation {
@@ -61,6 +63,7 @@ impl Mutation {
             ended_before: BTreeMap::new(),
             ended: BTreeMap::new(),
             subject: None,
+            erased_since: None,
         }
     }
 
@@ -202,8 +205,7 @@ impl Mutation {
 
     /// Notes that this write deletes rows which were erased at `since`, and which the index may keep on its disk.
     pub fn schedule_compaction(&mut self, since: Time) {
-        // The key is new each time, so a compaction that began earlier cannot take this marker for its own.
-        self.write.put(TO_COMPACT.rows().at(&(since, fastrand::u64(..))), &());
+        self.erased_since = Some(self.erased_since.map_or(since, |earlier| earlier.min(since)));
     }
 
     /// Adds, changes or removes one of the life's packs.
@@ -239,7 +241,17 @@ impl Mutation {
     pub fn into_write(self) -> Write {
         let growth = self.growth();
         let Self {
-            address, before, head, listed_attributes, attributes, mut write, quota, ended_before, ended, ..
+            address,
+            before,
+            head,
+            listed_attributes,
+            attributes,
+            mut write,
+            quota,
+            ended_before,
+            ended,
+            erased_since,
+            ..
         } = self;
         let created_at = |head: &HeadRow| head.life.as_ref().map(|life| life.created_at);
         let (old, new) = match listed_attributes == attributes && created_at(&before) == created_at(&head) {
@@ -252,6 +264,8 @@ impl Mutation {
             rows
         });
         write.update(old, new);
+        // The key is new each time, so a compaction that began earlier cannot take this marker for its own.
+        erased_since.inspect(|since| write.put(TO_COMPACT.rows().at(&(*since, fastrand::u64(..))), &()));
         add_totals(&mut write, &address.collection, growth, address.hash()[0], quota);
         write.put(HEADS.of(&address).only(), &head);
         write

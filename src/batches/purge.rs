@@ -1,6 +1,6 @@
 //! Erasing one file from every version. Its rows go in the purge's own write, and its bytes are left to the workers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use itertools::Itertools;
 
@@ -8,7 +8,7 @@ use super::{Committed, Mutation, Reader, Remover, Span, commit::check_file_tag};
 use crate::{
     db::{Db, Plan},
     error::{Error, Missing, Refusal, Result},
-    model::{Action, Address, File, FileName, Origin, Precondition, Summary, Version},
+    model::{Action, Address, File, FileEntry, FileName, Origin, Precondition, Summary, Version},
     schema::{
         ALIASES, Cause, FILES, FileRow, HISTORY, Life, NAMES, PURGES, PurgeRow, PurgedFile, REPLACED, StoredSummary,
         VERSIONS,
@@ -53,6 +53,7 @@ impl Remover {
             let names: BTreeSet<&FileName> = spans.iter().map(|found| &found.name).chain([name]).collect();
             let ends = spans.iter().flat_map(|found| [Some(found.span.since), found.span.until]).flatten().collect();
             remove_from_summaries(&self.db, &mut mutation, ends, |name| names.contains(name)).await?;
+            self.remove_annotations(&mut mutation, &spans).await?;
             remove_rows(&mut mutation, &spans);
             mutation.add_version(&origin.actor, Summary { purged: true, ..Summary::default() });
             mutation.record(mutation.event(Action::Purge, &origin.actor).naming(names));
@@ -61,6 +62,25 @@ impl Remover {
             Ok(mutation.finish(committed))
         });
         Committed::first_or_repeated(reader, &address.collection, receipt.once(purging).await?).await
+    }
+
+    /// The erase worker would come too late for the same content that is uploaded again. A twin keeps them.
+    async fn remove_annotations(&self, mutation: &mut Mutation, spans: &[FileSpan]) -> Result<()> {
+        let life = mutation.life();
+        let contents =
+            spans.iter().map(|found| found.file.blob.blake3).filter(|_| life.annotated_in.is_some()).collect();
+        let mut rows = self.annotations.rows_of(&mutation.address, life.number, &contents).await?;
+        let purged: HashSet<_> = spans.iter().map(|found| (found.span.since, &found.name)).collect();
+        let mut files = self.heads.files_after(&mutation.address, life.number, 0);
+        while !rows.is_empty()
+            && let Some(FileEntry { name, version, file }) = files.next().await?
+        {
+            if contents.contains(&file.blob.blake3) && !purged.contains(&(version, &name)) {
+                rows.retain(|(digest, _), _| *digest != file.blob.blake3);
+            }
+        }
+        rows.iter().for_each(|(key, row)| mutation.erase_annotation(key, row, mutation.now));
+        Ok(())
     }
 
     /// Returns every row of this name, and every row of a file whose last name it is.

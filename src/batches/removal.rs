@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use itertools::Itertools;
 
-use super::{Heads, Mutation, commit::check_batch_tag, no_batch};
+use super::{Annotations, Heads, Mutation, commit::check_batch_tag, no_batch};
 use crate::{
     collections::trash_delay_of,
     db::{Db, Plan, Range},
@@ -25,6 +25,7 @@ pub struct Remover {
     pub clock: Clock,
     pub memory: Memory,
     pub heads: Arc<Heads>,
+    pub annotations: Annotations,
     pub receipts: Receipts,
 }
 

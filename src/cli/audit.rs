@@ -138,6 +138,7 @@ fn sentence(Entry { seq, record, written, detail, redacted }: Entry) -> String {
         Some(written.names.iter().take(SHOWN_NAMES).join(" ")).filter(|names| !names.is_empty()),
         (more > 0).then(|| format!("and {more} more")),
         record.facts.hold.map(|hold| hold.to_string()),
+        record.facts.hook.map(|hook| format!("(hook {})", hook.as_str())),
         written.reason.map(|reason| format!("because {reason}")),
         detail,
         record.facts.count.map(|repeats| format!("({})", count(repeats, "repeat"))),

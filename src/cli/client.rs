@@ -71,21 +71,14 @@ pub fn is_final(error: &anyhow::Error) -> bool {
 
 impl Server {
     pub fn client(&self) -> anyhow::Result<Client> {
-        crate::tls::install();
         let token = self.token.as_deref().map(|token| token.trim_start_matches('\u{feff}').trim());
         let token = token.filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()));
         let token =
             token.ok_or(Failure::Usage("set BATCHVAULT_TOKEN; the server prints where its admin token is".into()))?;
         let url = reqwest::Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or(Failure::Usage("write BATCHVAULT_URL as http://127.0.0.1:8080".into()))?;
-        let mut builder =
-            reqwest::Client::builder().connect_timeout(CONNECT_TIME).redirect(reqwest::redirect::Policy::none());
-        if url.scheme() == "http" {
-            // A machine without root certificates can still speak plain HTTP.
-            builder = builder.tls_certs_only([]);
-        }
         Ok(Client {
-            http: builder.build()?,
+            http: crate::tls::client_for(&url).connect_timeout(CONNECT_TIME).build()?,
             url: url.as_str().trim_end_matches('/').into(),
             token: token.into(),
             retries: self.retries,

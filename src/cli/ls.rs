@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     http::urls,
-    model::{BatchId, FileName, HoldName, Time, Version},
+    model::{AnnotationCondition, BatchId, FileName, HoldName, Time, Version},
     search::{AttributeInUse, Order},
 };
 
@@ -24,7 +24,7 @@ pub struct Ls {
     #[arg(long)]
     files: bool,
     /// The names of the attributes that the collection's batches have
-    #[arg(long, conflicts_with_all = ["files", "BatchOptions", "FileOptions", "order", "held_by"])]
+    #[arg(long, conflicts_with_all = ["files", "BatchOptions", "FileOptions", "order", "held_by", "annotation"])]
     attributes: bool,
     /// id, newest, attribute:NAME, or attribute:-NAME to descend
     #[arg(long)]
@@ -41,6 +41,9 @@ pub struct Ls {
     /// The batch's versions, and not its files
     #[arg(long, conflicts_with = "version")]
     versions: bool,
+    /// Only files with such an annotation, as 'ocr' or 'ocr.text~=invoice'; repeat it for several
+    #[arg(long, value_name = "CONDITION")]
+    annotation: Vec<AnnotationCondition>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -88,7 +91,7 @@ impl Ls {
         let client = self.server.client()?;
         let format = self.format;
         let names_batch = self.place.as_ref().map(|place| place.batch.is_some());
-        let of_files = self.file_options.query();
+        let of_files = self.file_options.query() + &parameter("annotation", &self.annotation);
         let of_batches = self.batches.query()
             + &parameter("order", &self.order)
             + &parameter("held_by", self.held_by.as_ref().map(HoldName::as_str));

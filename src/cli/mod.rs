@@ -1,5 +1,6 @@
 //! The command line, one file a subcommand.
 
+mod annotation;
 mod audit;
 mod client;
 mod copy;
@@ -8,6 +9,7 @@ mod extract;
 mod filters;
 mod folder;
 mod hold;
+mod hooks;
 mod import;
 mod ls;
 mod output;
@@ -25,6 +27,7 @@ mod token;
 mod totals;
 mod trash;
 mod verify;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -61,10 +64,16 @@ enum Command {
     Trash(trash::Trash),
     /// Set, release and list holds
     Hold(hold::Hold),
-    /// Take attributes out of every version of a batch, or the names of erased files out of the audit trail
+    /// Take attributes or annotations out of every version of a batch, or the names of erased files out of the audit trail
     Redact(remove::Redact),
     /// Read, export and verify the audit trail
     Audit(audit::Audit),
+    /// Print a collection's changes as they happen
+    Watch(watch::Watch),
+    /// Get, set and remove what is derived from a file
+    Annotation(annotation::Annotation),
+    /// List the server's hooks, and run one again
+    Hooks(hooks::Hooks),
     /// Create, list, rotate and revoke tokens
     Token(token::Token),
     /// Take, list and delete snapshots
@@ -98,6 +107,9 @@ pub fn main() -> ExitCode {
         Command::Hold(hold) => run(hold.run()),
         Command::Redact(redact) => run(redact.run()),
         Command::Audit(audit) => run(audit.run()),
+        Command::Watch(watch) => run(watch.run()),
+        Command::Annotation(annotation) => run(annotation.run()),
+        Command::Hooks(hooks) => run(hooks.run()),
         Command::Token(token) => run(token.run()),
         Command::Snapshot(snapshot) => run(snapshot.run()),
         Command::Scan(scan) => run(scan.run()),

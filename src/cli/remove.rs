@@ -11,7 +11,7 @@ use super::{
 use crate::{
     batches::{Redacted, Redaction},
     http::urls,
-    model::{ColumnName, FileName, Reason},
+    model::{AnnotationKind, ColumnName, FileName, Reason},
 };
 
 #[derive(clap::Args)]
@@ -60,6 +60,9 @@ pub struct Redact {
     /// An attribute of the batch or of its files; repeat it for several
     #[arg(long = "attribute", group = "what", value_name = "NAME")]
     attributes: Vec<ColumnName>,
+    /// A kind of annotation, which processors then do not write again; repeat it for several
+    #[arg(long = "annotation", group = "what", value_name = "KIND")]
+    annotations: Vec<AnnotationKind>,
     /// The name of an erased file, or '*' for all of them; repeat it for several
     #[arg(long = "name", group = "what", value_name = "NAME")]
     names: Vec<FileName>,
@@ -74,9 +77,13 @@ pub struct Redact {
 
 impl Redact {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { place, attributes, names, reason, format, server } = self;
-        let redaction =
-            Redaction { attributes: attributes.into_iter().collect(), names: names.into_iter().collect(), reason };
+        let Self { place, attributes, annotations, names, reason, format, server } = self;
+        let redaction = Redaction {
+            attributes: attributes.into_iter().collect(),
+            annotations: annotations.into_iter().collect(),
+            names: names.into_iter().collect(),
+            reason,
+        };
         let answer = server.client()?.write(Method::POST, &(place.batch_url()? + "/redact"), Some(&redaction)).await?;
         let redacted: Redacted = answer.json().await?;
         for name in &redacted.unknown_attributes {

@@ -26,6 +26,7 @@ impl Repair {
         let stamp = self.backend.packs()?.stamp().await?.context("packs/store.json is missing")?;
         let JournalRepair { kept_at, gaps } =
             EmbeddedIndex::repair(&self.backend.data_dir, store_row(stamp.store, Stage::Repairing))?;
+        let has_all_writes = kept_at.is_some() && gaps.is_empty();
         match kept_at {
             Some(path) => {
                 line(format_args!("the damaged journal is kept in {}; delete it once all is well", path.display()))?
@@ -41,6 +42,7 @@ impl Repair {
             clock: Clock::default(),
             packs: packs.clone(),
             spool: spool.clone(),
+            has_all_writes,
         };
         let losses = repairer.repair(stamp).await;
         index.close().await?;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     http::urls,
-    model::{CollectionName, HoldName},
+    model::{AnnotationCondition, CollectionName, HoldName},
     search::{Group, Measure},
 };
 
@@ -32,6 +32,9 @@ pub struct Totals {
     /// Only batches under this hold
     #[arg(long, value_name = "NAME")]
     held_by: Option<HoldName>,
+    /// Only files with such an annotation, as 'ocr' or 'ocr.text~=invoice'; repeat it for several
+    #[arg(long, value_name = "CONDITION")]
+    annotation: Vec<AnnotationCondition>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -55,6 +58,7 @@ impl Totals {
         let query = [
             self.batch_options.query(),
             self.file_options.query(),
+            parameter("annotation", &self.annotation),
             parameter("held_by", self.held_by.as_ref().map(HoldName::as_str)),
             parameter("of", (self.batches || self.measure.is_some()).then_some("batches")),
             parameter("group_by", &self.group_by),

@@ -6,8 +6,8 @@ use crate::{
     error::{Error, Result},
     index::Key,
     model::{
-        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, RandomId, SortKey, Time,
-        TokenName,
+        Address, AnnotationKind, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, HookName,
+        RandomId, SortKey, Time, TokenName,
     },
 };
 
@@ -98,4 +98,15 @@ macro_rules! text_fields {
     )*};
 }
 
-text_fields!(BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, SortKey, TokenName);
+text_fields!(
+    AnnotationKind,
+    HookName,
+    BatchId,
+    CollectionName,
+    ColumnName,
+    CounterRow,
+    FileName,
+    HoldName,
+    SortKey,
+    TokenName
+);

@@ -45,6 +45,13 @@ impl<K: Field, V: Value> Entry<K, V> {
     }
 }
 
+/// Whether work that goes a page at a time has another one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rest {
+    More,
+    None,
+}
+
 /// Pages share no snapshot: each sees the writes that came before it.
 pub struct Scan<K, V> {
     db: Db,
@@ -79,6 +86,10 @@ impl<K: Field, V: Value> Scan<K, V> {
 
     pub fn is_finished(&self) -> bool {
         self.rest.is_empty() && self.page.len() == 0
+    }
+
+    pub fn rest(&self) -> Rest {
+        if self.is_finished() { Rest::None } else { Rest::More }
     }
 
     /// Returns the next page, which is empty only at the end.

@@ -13,6 +13,7 @@ use prometheus_client::{
 };
 
 use crate::{
+    hooks::HookStatus,
     index::Calls,
     vault::{AsMonitor, Gauges},
 };
@@ -30,6 +31,8 @@ pub struct Metrics {
     oldest_erasure: Gauge,
     worker_success: Family<Labels<1>, Gauge>,
     worker_failures: Family<Labels<1>, Gauge>,
+    hook_behind: Family<Labels<1>, Gauge>,
+    hook_failed: Family<Labels<1>, Gauge>,
     reserved_bytes: Gauge,
     thumbnail_bytes: Gauge,
     free_bytes: Gauge,
@@ -83,6 +86,13 @@ impl Metrics {
                 "Runs of a worker with a failure since then",
                 Family::default(),
             ),
+            hook_behind: add(
+                list,
+                "hook_behind",
+                "Entries of the logs that a hook has yet to get past",
+                Family::default(),
+            ),
+            hook_failed: add(list, "hook_failed", "A hook's failures, as GET /v1/hooks counts them", Family::default()),
             reserved_bytes: add(list, "memory_reserved_bytes", "Memory that requests have reserved", Gauge::default()),
             thumbnail_bytes: add(list, "thumbnail_cache_bytes", "Memory that thumbnails take", Gauge::default()),
             free_bytes: add(list, "disk_free_bytes", "Free space in the data directory", Gauge::default()),
@@ -104,7 +114,7 @@ impl Metrics {
 
     /// A gauge that cannot be read keeps its last value: metrics matter most during an outage.
     pub async fn render(&self, monitor: &AsMonitor<'_>) -> String {
-        let Gauges { damaged_batches, scrub, oldest_erasure, free_bytes, preview_bytes, reserved_bytes } =
+        let Gauges { damaged_batches, scrub, oldest_erasure, free_bytes, hooks, preview_bytes, reserved_bytes } =
             monitor.gauges().await;
         let readings = [
             (&self.damaged_batches, damaged_batches.map(|count| count as u64)),
@@ -126,6 +136,12 @@ impl Metrics {
             let status = worker.status();
             self.worker_success.get_or_create(&label).set(status.last_success.map_or(0, |time| time.seconds()));
             self.worker_failures.get_or_create(&label).set(status.failing_steps.into());
+        }
+        for statuses in hooks.unwrap_or_default().chunk_by(|left, right| left.name == right.name) {
+            let label = [("hook", statuses[0].name.as_str().to_owned())];
+            let sum = |figure: fn(&HookStatus) -> u64| statuses.iter().map(figure).sum::<u64>().cast_signed();
+            self.hook_behind.get_or_create(&label).set(sum(|status| status.behind));
+            self.hook_failed.get_or_create(&label).set(sum(|status| status.failed));
         }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("a string takes any text");

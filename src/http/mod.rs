@@ -25,7 +25,7 @@ use axum::{
     http::{HeaderValue, Method, StatusCode},
     middleware,
 };
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_http::catch_panic::CatchPanicLayer;
 
 pub use self::{conditional::parse_range, openapi::document, server::serve};
@@ -60,6 +60,8 @@ pub struct App {
     metrics: Metrics,
     /// Connections, and writes that outlive theirs.
     tasks: TaskTracker,
+    /// Ends the requests that only wait.
+    stopping: CancellationToken,
 }
 
 type Shared = axum::extract::State<Arc<App>>;
@@ -67,7 +69,13 @@ type Result<T> = std::result::Result<T, Problem>;
 
 impl App {
     pub fn new(vault: Arc<Vault>, options: Options) -> Arc<Self> {
-        Arc::new(Self { vault, options, metrics: Metrics::new(), tasks: TaskTracker::new() })
+        Arc::new(Self {
+            vault,
+            options,
+            metrics: Metrics::new(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        })
     }
 }
 

@@ -33,6 +33,7 @@ use crate::{
         (name = "search", description = "Find batches and files"),
         (name = "records", description = "The trash, holds and redaction"),
         (name = "audit", description = "Who did what, and the proof that this is unchanged"),
+        (name = "integration", description = "The feed of changes, annotations and hooks"),
         (name = "counters", description = "Signed 64-bit counters in named rows"),
         (name = "uploads", description = "Resumable uploads, by the tus 1.0 protocol"),
         (name = "collections", description = "Totals and policy"),

@@ -1,9 +1,12 @@
 //! Paths and queries, parsed into types. An unknown query parameter is an error.
 
+use std::collections::BTreeSet;
+
 use axum::{
     extract::{self, FromRequestParts, path::ErrorKind, rejection::PathRejection},
     http::request::Parts,
 };
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, de::DeserializeOwned};
 use utoipa::IntoParams;
@@ -12,7 +15,9 @@ use super::{Problem, Result};
 use crate::{
     batches::{At, Deletion},
     db::Paging,
-    model::{Address, Attributes, BatchId, CollectionName, Columns, FileName, Time, Version, limits, quoted},
+    model::{
+        Address, AnnotationKind, Attributes, BatchId, CollectionName, Columns, FileName, Time, Version, limits, quoted,
+    },
 };
 
 pub struct Segments<T>(pub T);
@@ -165,6 +170,16 @@ pub fn at(version: Option<Version>, time: Option<Time>) -> Result<At> {
 /// Each value is a list with commas. No value at all picks every attribute.
 pub fn columns(lists: &[String]) -> Result<Option<Columns>> {
     Ok((!lists.is_empty()).then(|| lists.join(",").parse()).transpose()?)
+}
+
+/// Each value is a list with commas.
+pub fn annotation_kinds(lists: &[String]) -> Result<BTreeSet<AnnotationKind>> {
+    let kinds: BTreeSet<_> =
+        lists.iter().flat_map(|list| list.split(',')).map(|kind| kind.trim().parse()).try_collect()?;
+    if kinds.len() > limits::ANNOTATION_KINDS {
+        return Err(Problem::invalid(format!("ask for at most {} kinds of annotation", limits::ANNOTATION_KINDS)));
+    }
+    Ok(kinds)
 }
 
 /// Adds each `key=value` as a string.

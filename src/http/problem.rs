@@ -161,6 +161,11 @@ fn refused(refusal: Refusal, detail: String) -> Problem {
             let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail);
             return problem.with(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        Refusal::GateFailed => return Problem::unavailable("gate_failed", detail),
+        Refusal::Rejected => (StatusCode::UNPROCESSABLE_ENTITY, "refused"),
+        Refusal::Rewound => (StatusCode::CONFLICT, "rewound"),
+        Refusal::NoAnnotation => (StatusCode::NOT_FOUND, "annotation_not_found"),
+        Refusal::NoHook => (StatusCode::NOT_FOUND, "hook_not_found"),
         Refusal::NoHold => (StatusCode::NOT_FOUND, "hold_not_found"),
         Refusal::NoTrashEntry => (StatusCode::NOT_FOUND, "trash_entry_not_found"),
         Refusal::NoToken => (StatusCode::NOT_FOUND, "token_not_found"),

@@ -61,6 +61,7 @@ pub async fn serve(app: Arc<App>, listener: TcpListener, stop: CancellationToken
         }
     }
     drop(listener);
+    app.stopping.cancel();
     app.tasks.close();
     if timeout(app.options.shutdown_timeout, app.tasks.wait()).await.is_err() {
         tracing::warn!(tasks = app.tasks.len(), "stopping with requests still running");

@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use crate::{
     access::LinkTarget,
-    model::{BatchId, CollectionName, FileName},
+    model::{AnnotationKind, BatchId, CollectionName, FileName},
 };
 
 /// Ends a signed link's query.
@@ -26,7 +26,15 @@ pub fn batch(name: &CollectionName, batch: &BatchId) -> String {
 }
 
 pub fn file(collection: &CollectionName, id: &BatchId, name: &FileName) -> String {
-    format!("{}/files/{}", batch(collection, id), itertools::join(name.as_str().split('/').map(escape), "/"))
+    format!("{}/files/{}", batch(collection, id), path(name))
+}
+
+pub fn annotation(collection: &CollectionName, id: &BatchId, kind: &AnnotationKind, name: &FileName) -> String {
+    format!("{}/annotations/{}/{}", batch(collection, id), kind.as_str(), path(name))
+}
+
+fn path(name: &FileName) -> String {
+    itertools::join(name.as_str().split('/').map(escape), "/")
 }
 
 /// The path is decoded, since mail clients and proxies change its escapes.

@@ -1,5 +1,7 @@
 //! Batches and files as JSON.
 
+use std::collections::BTreeMap;
+
 use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -9,10 +11,13 @@ use utoipa::ToSchema;
 
 use super::{conditional::etag, urls};
 use crate::{
-    batches::Committed,
+    batches::{ByContent, Committed},
     disk::blocking,
     memory::Reserved,
-    model::{Attributes, Batch, BatchId, Columns, Digest, FileEntry, FileName, Media, Time, Version},
+    model::{
+        Annotation, AnnotationKind, Attributes, Batch, BatchId, Columns, Digest, FileEntry, FileName, Media, Time,
+        Version,
+    },
     search::FoundFile,
     vault::Vault,
 };
@@ -42,6 +47,12 @@ impl<'a> BatchView<'a> {
         let files = files.iter().map(|entry| FileView::new(entry, columns)).collect();
         Self { batch: select(batch.clone(), columns), files, skipped: None, healed: &[], next_cursor: None }
     }
+
+    pub fn annotate(&mut self, annotations: &'a ByContent) {
+        for file in &mut self.files {
+            file.annotations = Some(annotations.get(&file.blake3).unwrap_or(const { &BTreeMap::new() }));
+        }
+    }
 }
 
 pub fn select(batch: Batch, columns: Option<&Columns>) -> Batch {
@@ -64,6 +75,10 @@ pub struct FileView<'a> {
     modified_at: Time,
     attributes: Attributes,
     media: Option<MediaView<'a>>,
+    /// Where `annotations` was given: those that it has, by kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<HashMap<String, Annotation>>)]
+    annotations: Option<&'a BTreeMap<AnnotationKind, Annotation>>,
 }
 
 impl<'a> FileView<'a> {
@@ -77,6 +92,7 @@ impl<'a> FileView<'a> {
             modified_at: file.modified_at,
             attributes: file.attributes.select(columns),
             media: file.media.as_ref().map(MediaView::new),
+            annotations: None,
         }
     }
 }

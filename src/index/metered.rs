@@ -6,6 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tokio::sync::Notify;
+
 use super::{Direction, Durability, Index, Key, KeyRange, Op, Outcome, Result, Row, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,25 +31,30 @@ impl Calls {
     }
 }
 
-/// An index whose calls are counted.
+/// An index whose calls are counted, and whose writes are announced.
 #[derive(Clone)]
-pub struct Metered(pub Arc<dyn Index>);
+pub struct Metered {
+    pub index: Arc<dyn Index>,
+    pub written: Arc<Notify>,
+}
 
 impl Metered {
     pub async fn multi_get(&self, keys: Vec<Key>) -> Result<Vec<Option<Value>>> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        record(self.0.multi_get(keys), |calls| calls.multi_gets += 1).await
+        record(self.index.multi_get(keys), |calls| calls.multi_gets += 1).await
     }
 
     pub async fn scan(&self, range: KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
-        record(self.0.scan(range, direction, limit), |calls| calls.scans += 1).await
+        record(self.index.scan(range, direction, limit), |calls| calls.scans += 1).await
     }
 
     pub async fn write(&self, ops: Vec<Op>, durability: Durability) -> Result<Outcome> {
         super::check_key_lengths(&ops);
-        record(self.0.write(ops, durability), |calls| calls.writes += 1).await
+        let outcome = record(self.index.write(ops, durability), |calls| calls.writes += 1).await;
+        self.written.notify_waiters();
+        outcome
     }
 }
 

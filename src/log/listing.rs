@@ -8,7 +8,7 @@ use crate::{
     db::{Page, PageBudget, Paging, cursor},
     error::{Error, Result},
     model::{Action, BatchId, Detail, FileName, Record, Seq, Time},
-    schema::{EntryRow, LOG, LOG_BLOCK, LOG_BY_BATCH, LOG_TIMES, TimesRow},
+    schema::{EntryRow, LOG, LOG_BLOCK, LOG_BLOCKS, LOG_BY_BATCH},
 };
 
 const ROWS_AT_ONCE: usize = 128;
@@ -65,12 +65,12 @@ impl EventFilter {
     fn accepts(&self, Entry { record, written, .. }: &Entry) -> bool {
         let is_actor = |name: &String| **name == *record.actor || Some(name) == record.on_behalf_of.as_ref();
         self.action.is_none_or(|action| action == record.action)
-            && self.overlaps(TimesRow { earliest: record.at, latest: record.at })
+            && self.overlaps(record.at, record.at)
             && self.actor.as_ref().is_none_or(is_actor)
             && self.name.as_ref().is_none_or(|wanted| written.names.contains(wanted))
     }
 
-    fn overlaps(&self, TimesRow { earliest, latest }: TimesRow) -> bool {
+    fn overlaps(&self, earliest: Time, latest: Time) -> bool {
         self.since.is_none_or(|since| since <= latest) && self.until.is_none_or(|until| earliest < until)
     }
 }
@@ -115,9 +115,9 @@ impl Log {
             return Ok(Stretch { rows: self.entries(log, listed).await?, rest_before });
         }
         if filter.since.or(filter.until).is_some() {
-            let blocks = LOG_TIMES.of(log).all().before(&before.div_ceil(LOG_BLOCK));
+            let blocks = LOG_BLOCKS.of(log).all().before(&before.div_ceil(LOG_BLOCK));
             let blocks = self.db.scan(blocks).backward().take(ROWS_AT_ONCE).await?;
-            let Some((block, _)) = blocks.iter().find(|(_, times)| filter.overlaps(*times)) else {
+            let Some((block, _)) = blocks.iter().find(|(_, row)| filter.overlaps(row.earliest, row.latest)) else {
                 let rest_before = blocks.last().filter(|_| is_full(blocks.len())).map(|(block, _)| block * LOG_BLOCK);
                 return Ok(Stretch { rows: Vec::new(), rest_before });
             };

@@ -36,7 +36,7 @@ impl Log {
             }
             claims.blanked.iter().for_each(|blanked| _ = unexplained.remove(blanked));
             unexplained.extend(row.detail.is_none().then_some(seq));
-            tail.chain(record.at, record.batch, row.record, row.detail);
+            tail.chain((record.at, record.batch.clone(), record.is_change()), row.record, row.detail);
             if tail.write.bytes() > WRITE_BYTES {
                 self.db.write(tail.take_write()).await?;
             }

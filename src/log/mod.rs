@@ -6,10 +6,12 @@
 mod blanking;
 mod chain;
 mod export;
+mod feed;
 mod listing;
 mod mending;
 mod repeats;
 mod sequencer;
+mod waiting;
 
 use std::sync::{
     Arc, LazyLock,
@@ -20,15 +22,16 @@ pub use self::{
     blanking::Named,
     chain::{Broken, Chain, Checkpoint, Line},
     export::Export,
+    feed::{After, ChangePage, Changes, FeedItem, FeedQuery},
     listing::{Entry, EventFilter},
 };
-use self::{repeats::Repeats, sequencer::Passes};
+use self::{repeats::Repeats, sequencer::Passes, waiting::Waiting};
 pub use crate::schema::LogName;
 use crate::{
     db::{Attempt, Db, Plan, Seen, Write},
     error::Result,
     model::{Action, Clock, CollectionName, Event, Time},
-    schema::{CollectionRow, LOG_HEAD, put_event},
+    schema::{CollectionRow, LOG_HEADS, LogHeadRow, put_event},
 };
 
 /// Orders the events of one instant. Its random start keeps servers apart.
@@ -51,11 +54,12 @@ pub struct Log {
     clock: Clock,
     passes: Arc<Passes>,
     repeats: Arc<Repeats>,
+    waiting: Arc<Waiting>,
 }
 
 impl Log {
     pub fn new(db: Db, clock: Clock) -> Self {
-        Self { db, clock, passes: Arc::default(), repeats: Arc::default() }
+        Self { db, clock, passes: Arc::default(), repeats: Arc::default(), waiting: Arc::default() }
     }
 
     /// Makes durable events that belong to no change, such as reads. A repeat of a denial or of a link's use is only
@@ -116,6 +120,15 @@ impl Log {
     }
 
     async fn head(&self, log: &LogName) -> Result<Checkpoint> {
-        Ok(self.db.get(LOG_HEAD.of(log).only()).await?.map_or(Checkpoint::START, Into::into))
+        Ok(self.head_row(log).await?.map_or(Checkpoint::START, Into::into))
+    }
+
+    async fn head_row(&self, log: &LogName) -> Result<Option<LogHeadRow>> {
+        self.db.get(LOG_HEADS.rows().at(log)).await
+    }
+
+    /// Returns the head of every log that has an entry, in the order of their names.
+    pub async fn heads(&self) -> Result<Vec<(LogName, LogHeadRow)>> {
+        self.db.scan(LOG_HEADS.rows().all()).all().await
     }
 }

@@ -10,18 +10,20 @@ use std::{
     time::Instant,
 };
 
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::{Checkpoint, Log, LogName, chain::hash_of_detail};
 use crate::{
-    db::{Plan, Write},
+    db::{Plan, Rest, Write},
     disk::joined,
     error::Result,
     model::{Action, Actor, BatchId, Event, RandomId, Time},
-    schema::{EntryRow, LOG, LOG_BLOCK, LOG_BY_BATCH, LOG_HEAD, LOG_TIMES, LogHeadRow, OUTBOX, OutboxRow, TimesRow},
+    schema::{BlockRow, EntryRow, LOG, LOG_BLOCK, LOG_BLOCKS, LOG_BY_BATCH, LOG_HEADS, LogHeadRow, OUTBOX, OutboxRow},
 };
 
 const WRITE_BYTES: usize = 1 << 20;
+const PASSES_AT_ONCE: usize = 8;
 
 /// When the last pass that has finished began.
 type LastPass = tokio::sync::Mutex<Option<Instant>>;
@@ -40,11 +42,6 @@ impl Passes {
             pass
         })
     }
-}
-
-enum Rest {
-    More,
-    None,
 }
 
 impl Log {
@@ -67,28 +64,39 @@ impl Log {
         .await
     }
 
-    /// Returns the next log, in the order of their names, that has events waiting.
-    pub async fn next_behind(&self, after: Option<&LogName>) -> Result<Option<LogName>> {
-        let outbox = after.into_iter().fold(OUTBOX.rows().all(), |outbox, log| outbox.after(log));
-        self.db.scan(outbox).first().await?.map(|entry| Ok(entry.key()?.0)).transpose()
+    /// Does the same as [`Self::catch_up`] for the wanted logs. One that fails stops no other.
+    pub async fn catch_up_all(&self, is_wanted: impl Fn(&LogName) -> bool) -> Result<()> {
+        let logs: Vec<_> = self.behind().await?.into_iter().filter(is_wanted).collect();
+        let passes = stream::iter(logs).map(|log| async move { self.catch_up(&log).await });
+        passes.buffer_unordered(PASSES_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    }
+
+    /// Returns the logs that have events waiting.
+    pub async fn behind(&self) -> Result<Vec<LogName>> {
+        let mut logs = Vec::new();
+        loop {
+            let rest = logs.last().into_iter().fold(OUTBOX.rows().all(), |outbox, log: &LogName| outbox.after(log));
+            let Some(entry) = self.db.scan(rest).first().await? else { return Ok(logs) };
+            logs.push(entry.key()?.0);
+        }
     }
 
     async fn pass(&self, log: &LogName) -> Result<()> {
         let Some(last) = self.db.scan(OUTBOX.rows().under(log).all()).backward().first().await? else { return Ok(()) };
         let last = last.key()?;
         while let Rest::More = self.db.transact(|| self.plan_numbering(log, &last)).await? {}
-        Ok(())
+        self.wake_readers_of(log).await
     }
 
     async fn plan_numbering(&self, log: &LogName, last: &(Time, u64)) -> Result<Plan<Rest>> {
         // The head is read first, so that the write is lost if anyone has numbered any of these events.
-        let head = self.db.get(LOG_HEAD.of(log).only().watched()).await?;
+        let head = self.db.get(LOG_HEADS.rows().at(log).watched()).await?;
         let mut outbox = self.db.scan(OUTBOX.rows().under(log).all().through(last));
         let events = outbox.page().await?;
         if events.is_empty() {
             return Ok(Plan::Done(Rest::None));
         }
-        let mut rest = if outbox.is_finished() { Rest::None } else { Rest::More };
+        let mut rest = outbox.rest();
         let mut tail = Tail::new(log, head.value);
         for event in events {
             if tail.write.bytes() > WRITE_BYTES {
@@ -126,40 +134,46 @@ impl<'a> Tail<'a> {
     }
 
     /// The salt keeps a redacted detail from being guessed from its hash.
-    pub fn add(&mut self, OutboxRow { at, batch, record, detail }: OutboxRow) {
+    pub fn add(&mut self, OutboxRow { at, batch, is_change, record, detail }: OutboxRow) {
         let seq = self.last().seq + 1;
         let collection = serde_json::json!(self.log.collection());
         let detail = format!(r#"{{"salt":"{}",{}}}"#, RandomId::generate(), members(&detail));
         let hash = hash_of_detail(&detail);
         let record =
             format!(r#"{{"seq":{seq},"collection":{collection},{},"detail_sha256":"{hash}"}}"#, members(&record));
-        self.chain(at, batch, record, Some(detail));
+        self.chain((at, batch, is_change), record, Some(detail));
     }
 
     /// Adds an entry whose record has its number already.
-    pub fn chain(&mut self, at: Time, batch: Option<BatchId>, record: String, detail: Option<String>) {
+    pub fn chain(
+        &mut self,
+        (at, batch, is_change): (Time, Option<BatchId>, bool),
+        record: String,
+        detail: Option<String>,
+    ) {
         let Checkpoint { seq, hash } = self.last().followed_by(&record);
-        self.write.put(LOG.of(self.log).at(&seq), &EntryRow { record, detail, hash, remains: None });
+        self.write.put(LOG.of(self.log).at(&seq), &EntryRow { record, detail, hash, remains: None, is_change });
         if let Some(batch) = batch {
             self.write.put(LOG_BY_BATCH.of(self.log).at(&(batch, seq)), &());
         }
-        let mut times = TimesRow { earliest: at, latest: at };
-        match self.head.map(|head| head.times) {
+        let last_change = if is_change { seq } else { self.head.map_or(0, |head| head.block.last_change) };
+        let mut block = BlockRow { earliest: at, latest: at, last_change };
+        match self.head.map(|head| head.block) {
             Some(full) if seq % LOG_BLOCK == 0 => {
-                self.write.put(LOG_TIMES.of(self.log).at(&(seq / LOG_BLOCK - 1)), &full)
+                self.write.put(LOG_BLOCKS.of(self.log).at(&(seq / LOG_BLOCK - 1)), &full)
             }
-            Some(TimesRow { earliest, latest }) => {
-                times = TimesRow { earliest: earliest.min(at), latest: latest.max(at) }
+            Some(BlockRow { earliest, latest, .. }) => {
+                block = BlockRow { earliest: earliest.min(at), latest: latest.max(at), last_change }
             }
             None => {}
         }
-        self.head = Some(LogHeadRow { seq, hash, times });
+        self.head = Some(LogHeadRow { seq, hash, block });
     }
 
     pub fn take_write(&mut self) -> Write {
         if let Some(head) = &self.head {
-            self.write.put(LOG_TIMES.of(self.log).at(&(head.seq / LOG_BLOCK)), &head.times);
-            self.write.put(LOG_HEAD.of(self.log).only(), head);
+            self.write.put(LOG_BLOCKS.of(self.log).at(&(head.seq / LOG_BLOCK)), &head.block);
+            self.write.put(LOG_HEADS.rows().at(self.log), head);
         }
         std::mem::take(&mut self.write)
     }

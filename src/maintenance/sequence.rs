@@ -27,10 +27,8 @@ impl Worker for Sequence {
             return Ok(());
         }
         self.log.record_repeats(self.clock.now()).await?;
-        let mut last = None;
-        while let Some(log) = self.log.next_behind(last.as_ref()).await? {
+        for log in self.log.behind().await? {
             round.isolate(&log, self.log.catch_up(&log)).await?;
-            last = Some(log);
         }
         Ok(())
     }

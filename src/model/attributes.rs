@@ -134,31 +134,6 @@ pub(super) fn text_of(json: &str) -> Cow<'_, str> {
     }
 }
 
-/// Drops the white space of valid JSON and spells each string one way, leaving numbers as they were written.
-fn compact(json: &str) -> Result<String, String> {
-    let mut output = String::with_capacity(json.len());
-    let mut rest = json;
-    let mut depth = 0;
-    while let Some(next) = rest.chars().next() {
-        if next == '"' {
-            let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<serde_json::Value>();
-            let string = strings.next().and_then(Result::ok).ok_or("a string holds half of a surrogate pair")?;
-            output += &string.to_string();
-            rest = &rest[strings.byte_offset()..];
-            continue;
-        }
-        depth = depth + usize::from(matches!(next, '[' | '{')) - usize::from(matches!(next, ']' | '}'));
-        if depth > limits::ATTRIBUTE_DEPTH {
-            return Err(format!("the value is nested more than {} levels deep", limits::ATTRIBUTE_DEPTH));
-        }
-        if !next.is_ascii_whitespace() {
-            output.push(next);
-        }
-        rest = &rest[next.len_utf8()..];
-    }
-    Ok(output)
-}
-
 /// In rows, each value is a string that holds its JSON.
 impl Serialize for Attributes {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
@@ -192,7 +167,8 @@ struct Compact(String);
 
 impl<'de> Deserialize<'de> for Compact {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        compact(Box::<RawValue>::deserialize(input)?.get()).map(Self).map_err(de::Error::custom)
+        let value = Box::<RawValue>::deserialize(input)?;
+        json::compact(value.get(), limits::ATTRIBUTE_DEPTH).map(Self).map_err(de::Error::custom)
     }
 }
 

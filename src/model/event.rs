@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Actor, BatchId, CollectionName, ColumnName, Counts, FileName, HoldName, Reason, Right, Time, TrashId, Version, Via,
-    limits,
+    Actor, AnnotationKind, BatchId, CollectionName, ColumnName, Counts, FileName, HoldName, HookName, Reason, Right,
+    Time, TrashId, Version, Via, limits,
 };
 
 /// Counts the entries of a log, from 1.
@@ -31,8 +31,11 @@ pub enum Action {
     Prune,
     Redact,
     Copy,
+    Annotate,
+    AnnotateFailed,
     Link,
     Denied,
+    Refused,
     Damage,
     Heal,
     CreateCollection,
@@ -46,6 +49,7 @@ pub enum Action {
     SignOut,
     Snapshot,
     DeleteSnapshot,
+    ReplayHook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -55,6 +59,7 @@ pub enum ReadKind {
     File,
     Archive,
     Thumbnail,
+    Annotation,
     Search,
 }
 
@@ -88,6 +93,16 @@ pub struct Record {
     pub facts: Box<Facts>,
 }
 
+impl Record {
+    /// Tells whether it belongs in the feed. To its source, a copy is a read.
+    pub fn is_change(&self) -> bool {
+        match self.action {
+            Action::Read | Action::Link | Action::Denied | Action::Refused | Action::AnnotateFailed => false,
+            _ => self.facts.to.as_ref().is_none_or(|destination| destination.moved),
+        }
+    }
+}
+
 /// What only some actions have to say.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = EventFacts)]
@@ -106,6 +121,13 @@ pub struct Facts {
     pub attributes_set: Vec<ColumnName>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attributes_removed: Vec<ColumnName>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub annotations_set: Vec<AnnotationKind>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub annotations_removed: Vec<AnnotationKind>,
+    /// The gate that refused, the processor that failed, or the hook that was replayed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook: Option<HookName>,
     /// Where a write began the batch or changed its date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub created_at: Option<Redating>,

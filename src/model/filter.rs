@@ -63,9 +63,12 @@ impl Condition {
     /// A file's attributes lie over its batch's.
     pub fn judge(&self, batch: &Attributes, file: Option<&Attributes>, zone: &TimeZone) -> Verdict {
         let name = self.name.as_str();
-        let Some(json) = file.and_then(|file| file.json(name)).or_else(|| batch.json(name)) else {
-            return matches!(self.test, Test::NotEqual(_)).into();
-        };
+        self.judge_value(file.and_then(|file| file.json(name)).or_else(|| batch.json(name)), zone)
+    }
+
+    /// Takes the value as compact JSON, if there is one.
+    pub(super) fn judge_value(&self, json: Option<&str>, zone: &TimeZone) -> Verdict {
+        let Some(json) = json else { return matches!(self.test, Test::NotEqual(_)).into() };
         let is_string = json.starts_with('"');
         let text = text_of(json);
         let equals = |wanted: &str| {
@@ -104,6 +107,10 @@ impl Condition {
             },
             _ => return None,
         })
+    }
+
+    pub(super) fn compares(&self) -> bool {
+        self.test != Test::Exists
     }
 
     pub fn needs_attribute(&self) -> bool {

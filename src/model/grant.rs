@@ -41,6 +41,14 @@ pub struct Scope(Option<CollectionName>);
 
 impl Scope {
     pub const ALL: Self = Self(None);
+
+    pub fn collection(&self) -> Option<&CollectionName> {
+        self.0.as_ref()
+    }
+
+    pub fn covers(&self, collection: &CollectionName) -> bool {
+        self.0.as_ref().is_none_or(|name| name == collection)
+    }
 }
 
 impl TryFrom<String> for Scope {
@@ -69,7 +77,7 @@ pub struct Grant {
 
 impl Grant {
     pub fn covers(&self, collection: &CollectionName) -> bool {
-        self.collections.iter().any(|Scope(scope)| scope.as_ref().is_none_or(|name| name == collection))
+        self.collections.iter().any(|scope| scope.covers(collection))
     }
 
     pub fn allows(&self, right: Right, collection: &CollectionName) -> bool {

@@ -18,6 +18,8 @@ pub type UploadId = RandomId;
 pub type TrashId = RandomId;
 /// Ties an index to its packs.
 pub type StoreId = RandomId;
+/// Changes when the logs are rewound, so that their numbers may be given out again.
+pub type Epoch = RandomId;
 
 impl RandomId {
     pub fn generate() -> Self {

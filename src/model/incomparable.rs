@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ColumnName, Condition, Verdict, limits};
+use super::{ColumnName, Verdict, limits};
 
 /// For each attribute, how many batches or files were passed over only because their value is of another kind.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -28,13 +28,13 @@ impl Incomparable {
     }
 
     /// Tells whether all conditions hold, and counts a case where only values of another kind are in the way.
-    pub fn sift(&mut self, conditions: &[Condition], judge: impl Fn(&Condition) -> Verdict) -> bool {
+    pub fn sift<'a>(&mut self, verdicts: impl Iterator<Item = (&'a ColumnName, Verdict)>) -> bool {
         let mut incomparable = Vec::new();
-        for condition in conditions {
-            match judge(condition) {
+        for (name, verdict) in verdicts {
+            match verdict {
                 Verdict::Holds => {}
                 Verdict::Fails => return false,
-                Verdict::Incomparable => incomparable.push(&condition.name),
+                Verdict::Incomparable => incomparable.push(name),
             }
         }
         incomparable.iter().unique().for_each(|name| self.add(name, 1));

@@ -25,6 +25,31 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T, Invalid
     whole.map_err(|cause| Invalid(format!("{what} is not valid: {}", &cause[..cause.floor_char_boundary(1000)])))
 }
 
+/// Drops the white space of valid JSON and spells each string one way, leaving numbers as they were written.
+pub(super) fn compact(json: &str, max_depth: usize) -> Result<String, String> {
+    let mut output = String::with_capacity(json.len());
+    let mut rest = json;
+    let mut depth = 0;
+    while let Some(next) = rest.chars().next() {
+        if next == '"' {
+            let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<serde_json::Value>();
+            let string = strings.next().and_then(Result::ok).ok_or("a string holds half of a surrogate pair")?;
+            output += &string.to_string();
+            rest = &rest[strings.byte_offset()..];
+            continue;
+        }
+        depth = depth + usize::from(matches!(next, '[' | '{')) - usize::from(matches!(next, ']' | '}'));
+        if depth > max_depth {
+            return Err(format!("the value is nested more than {max_depth} levels deep"));
+        }
+        if !next.is_ascii_whitespace() {
+            output.push(next);
+        }
+        rest = &rest[next.len_utf8()..];
+    }
+    Ok(output)
+}
+
 /// Tells `null`, which clears a field, from an absent key, which leaves it alone.
 pub fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Option<Option<T>>, D::Error> {
     Option::deserialize(input).map(Some)

@@ -26,6 +26,13 @@ pub const FILE_ATTRIBUTE_BYTES: usize = 8 * KIB;
 pub const ALL_FILE_ATTRIBUTE_BYTES: usize = 64 * MIB;
 pub const ATTRIBUTE_DEPTH: usize = 16;
 
+pub const ANNOTATION_BYTES: usize = MIB;
+pub const ANNOTATION_DEPTH: usize = 64;
+/// Kinds of annotation on one file, in one read and in one redaction.
+pub const ANNOTATION_KINDS: usize = 32;
+/// The annotations that one answer holds, or one change takes from other batches.
+pub const ALL_ANNOTATION_BYTES: usize = ANNOTATION_KINDS * ANNOTATION_BYTES;
+
 /// A change document or a multiget request.
 pub const DOCUMENT_BYTES: usize = 32 * MIB;
 /// Any other JSON body.
@@ -54,6 +61,8 @@ pub const COLUMNS: usize = 10_000;
 pub const COUNTER_COLUMNS: usize = 100;
 /// The most that a caller who may not read a counter can add to it or take from it at once.
 pub const BLIND_DELTA: u64 = 1 << 40;
+/// How long the feed holds an empty answer.
+pub const LONGEST_FEED_WAIT: Duration = Duration::from_secs(30);
 pub const THUMBNAIL_SIDES: std::ops::RangeInclusive<u32> = 16..=4096;
 
 pub const LONGEST_RETENTION: Duration = Duration::from_hours(36_525 * 24);

@@ -2,6 +2,7 @@
 
 mod actor;
 mod address;
+mod annotation;
 mod attributes;
 mod batch;
 mod built_in;
@@ -26,6 +27,7 @@ mod value;
 
 pub use actor::{Actor, Origin, Request, Via};
 pub use address::Address;
+pub use annotation::{Annotation, AnnotationCondition};
 pub use attributes::{Attributes, Columns};
 pub use batch::{Batch, Counts, Summary, Totals};
 pub use built_in::{as_built_in, is_built_in};
@@ -37,9 +39,12 @@ pub use event::{Action, Detail, Event, Facts, OtherBatch, ReadKind, Record, Reda
 pub use file::{Blob, File, FileEntry, Location, Media};
 pub use filter::{Condition, Keys, Verdict};
 pub use grant::{Grant, Right, Scope};
-pub use id::{PackId, RandomId, StoreId, TrashId, UploadId};
+pub use id::{Epoch, PackId, RandomId, StoreId, TrashId, UploadId};
 pub use incomparable::Incomparable;
-pub use names::{BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, Reason, SnapshotName, TokenName};
+pub use names::{
+    AnnotationKind, BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, HookName, Reason,
+    SnapshotName, TokenName,
+};
 pub use policy::{Charset, Policy, PolicyChange};
 pub use precondition::{Precondition, Tags};
 pub use retention::{Hold, Retention, TrashDelay, TrashReason};

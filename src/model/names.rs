@@ -101,6 +101,14 @@ name!(
     HoldName, "hold name", "smith-v-acme", path_segment
 );
 name!(
+    /// What an annotation says about a file: 1 to 64 of `A-Z a-z 0-9 _ -`, starting with a letter or digit.
+    AnnotationKind, "kind of annotation", "ocr", word
+);
+name!(
+    /// Named by the rules of a kind of annotation, since a processor's name is one.
+    HookName, "hook name", "claims-system", word
+);
+name!(
     /// Why something was done: 1 to 1,000 bytes.
     Reason, "reason", "Case 2026-CV-0042", prose
 );
@@ -118,6 +126,12 @@ fn identifier(text: &str) -> Result<String, String> {
     valid
         .then(|| text.into())
         .ok_or_else(|| "must be 1 to 64 of A-Z a-z 0-9 . _ - and start with a letter or digit".into())
+}
+
+/// A dot would end it in a condition such as `ocr.text~=invoice`.
+fn word(text: &str) -> Result<String, String> {
+    let word = identifier(text).ok().filter(|word| !word.contains('.'));
+    word.ok_or_else(|| "must be 1 to 64 of A-Z a-z 0-9 _ - and start with a letter or digit".into())
 }
 
 /// NFC, so that a name typed on a Mac and the same name typed elsewhere are one name.

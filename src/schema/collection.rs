@@ -77,12 +77,16 @@ pub enum Answer {
         incomparable: Incomparable,
         next_cursor: Option<String>,
     },
+    Annotated(BatchId),
 }
 
 impl Answer {
     /// Returns the batch whose content the request may have held.
     pub fn batch(&self) -> Option<&BatchId> {
-        if let Self::Version(answer) = self { Some(&answer.batch) } else { None }
+        match self {
+            Self::Version(VersionAnswer { batch, .. }) | Self::Annotated(batch) => Some(batch),
+            _ => None,
+        }
     }
 }
 

@@ -47,6 +47,11 @@ impl<B: Gather> Gatherer<B> {
         finished
     }
 
+    /// Returns what has come so far of a batch that has more rows to come.
+    pub fn unfinished(&self, batch: &str) -> Option<&B> {
+        self.0.iter().find(|(address, _)| address.batch.as_str() == batch).map(|(_, rows)| rows)
+    }
+
     pub fn finish(&mut self) -> Vec<B> {
         self.0.drain(..).map(|(_, batch)| batch).collect()
     }

@@ -70,6 +70,9 @@ pub struct Life {
     pub blob_bytes: u64,
     /// What its file, version and attribute rows cost, in all versions.
     pub metadata_bytes: u64,
+    pub annotation_bytes: u64,
+    /// The version that it was at when an annotation's row last changed. Without one it has no such rows.
+    pub annotated_in: Option<Version>,
     pub damaged_packs: u64,
     /// How many of its packs are [worth merging](PackRow::is_small).
     pub small_packs: u64,
@@ -100,6 +103,8 @@ impl Life {
             redacted: BTreeMap::new(),
             blob_bytes: 0,
             metadata_bytes: 0,
+            annotation_bytes: 0,
+            annotated_in: None,
             damaged_packs: 0,
             small_packs: 0,
             to_erase: None,
@@ -126,13 +131,13 @@ impl Life {
 
     /// Returns what all of it costs.
     pub fn stored_bytes(&self) -> u64 {
-        self.blob_bytes + self.metadata_bytes.saturating_sub(FREE_METADATA_BYTES)
+        self.blob_bytes + self.annotation_bytes + self.metadata_bytes.saturating_sub(FREE_METADATA_BYTES)
     }
 
     /// Returns the part of that which is not for its surplus.
     pub fn quota_bytes(&self) -> u64 {
         let Cost { blob_bytes, metadata_bytes } = self.surplus.map(|surplus| surplus.cost).unwrap_or_default();
-        self.blob_bytes.saturating_sub(blob_bytes)
+        (self.blob_bytes + self.annotation_bytes).saturating_sub(blob_bytes)
             + self.metadata_bytes.saturating_sub(metadata_bytes + FREE_METADATA_BYTES)
     }
 
@@ -180,6 +185,7 @@ pub struct Surplus {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
+    /// It includes their annotations.
     pub blob_bytes: u64,
     pub metadata_bytes: u64,
 }

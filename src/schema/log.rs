@@ -8,10 +8,10 @@ use super::OUTBOX;
 use crate::{
     db::{Field, Owner, Write, record},
     index::Key,
-    model::{BatchId, CollectionName, Digest, Event, Seq, Time},
+    model::{BatchId, CollectionName, Digest, Epoch, Event, Seq, Time},
 };
 
-/// The times of a log's entries are summed up in blocks of this many.
+/// A log's entries are summed up in blocks of this many.
 pub const LOG_BLOCK: u64 = 1024;
 
 /// A collection's log, or the store's own, whose keys start as those of an empty name would.
@@ -64,6 +64,7 @@ impl Field for LogName {
 pub struct OutboxRow {
     pub at: Time,
     pub batch: Option<BatchId>,
+    pub is_change: bool,
     pub record: String,
     pub detail: String,
 }
@@ -71,7 +72,8 @@ record!(OutboxRow, version 1, pages of 256);
 
 impl From<Event> for OutboxRow {
     fn from(Event { record, detail }: Event) -> Self {
-        Self { record: json(&record), detail: json(&detail), at: record.at, batch: record.batch }
+        let is_change = record.is_change();
+        Self { record: json(&record), detail: json(&detail), is_change, at: record.at, batch: record.batch }
     }
 }
 
@@ -92,6 +94,7 @@ pub struct EntryRow {
     pub hash: Digest,
     /// What a redacted detail said apart from the redacted names, for listings. The redaction's entry is its proof.
     pub remains: Option<String>,
+    pub is_change: bool,
 }
 record!(EntryRow, version 1, pages of 256);
 
@@ -106,14 +109,20 @@ impl EntryRow {
 pub struct LogHeadRow {
     pub seq: Seq,
     pub hash: Digest,
-    /// Those of its block.
-    pub times: TimesRow,
+    pub block: BlockRow,
 }
 record!(LogHeadRow, version 1);
 
+/// Lets a search by time, or the feed, pass over a block of entries.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct TimesRow {
+pub struct BlockRow {
     pub earliest: Time,
     pub latest: Time,
+    /// The last change in this block or an earlier one, or 0.
+    pub last_change: Seq,
 }
-record!(TimesRow, version 1);
+record!(BlockRow, version 1);
+
+#[derive(Serialize, Deserialize)]
+pub struct EpochRow(pub Epoch);
+record!(EpochRow, version 1);

@@ -1,10 +1,12 @@
 //! Every key and every stored type, and the upgrade from older formats. `docs/format.md` follows this file.
 
+mod annotation;
 mod batch;
 mod collection;
 mod derived;
 mod gather;
 mod head;
+mod hook;
 mod keys;
 mod log;
 mod open;
@@ -14,11 +16,13 @@ mod twins;
 mod upgrade;
 
 pub use self::{
+    annotation::*,
     batch::*,
     collection::*,
     derived::{Listings, content_rows, derived_rows, ended_rows, file_attribute_rows, pack_rows},
     gather::{BatchScan, Gather, Gatherer, collections_in_keys},
     head::*,
+    hook::*,
     keys::{Facet, RowKey, Store},
     log::*,
     open::{check_upgradable, identify, set_stage, store_row},
@@ -30,8 +34,8 @@ pub use self::{
 use crate::{
     db::{Sum, Table},
     model::{
-        Address, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, PackId, Seq, SortKey,
-        Time, TokenName, TrashId, UploadId, Version,
+        Address, AnnotationKind, BatchId, CollectionName, ColumnName, CounterRow, Digest, FileName, HoldName, HookName,
+        PackId, Seq, SortKey, Time, TokenName, TrashId, UploadId, Version,
     },
 };
 
@@ -60,6 +64,12 @@ pub const ALIASES: Table<Address, (LifeNumber, (u64, FileName)), ()> = Table::ne
 pub const PURGES: Table<Address, (LifeNumber, Version), PurgeRow> = Table::new(18);
 /// The contents that [`BATCHES_BY_CONTENT`] lists this id under.
 pub const CONTENTS: Table<Address, Digest, ()> = Table::new(19);
+/// By the hash of the content that they are about.
+pub const ANNOTATIONS: Table<Address, (LifeNumber, AnnotationKey), AnnotationRow> = Table::new(20);
+/// Their texts, in numbered parts.
+pub const ANNOTATION_PARTS: Table<Address, (LifeNumber, (AnnotationKey, u8)), AnnotationPart> = Table::new(21);
+
+pub type AnnotationKey = (Digest, AnnotationKind);
 
 // A collection's keys are `collection tag …`. Tags e and f were format 1's.
 
@@ -106,11 +116,10 @@ pub const SEGMENTS: Table<CollectionName, (UploadId, u64), SegmentRow> = Table::
 
 // A log's keys are those of its collection, or of the store.
 
-pub const LOG_HEAD: Table<LogName, (), LogHeadRow> = Table::new(b'a');
 pub const LOG: Table<LogName, Seq, EntryRow> = Table::new(b'l');
 pub const LOG_BY_BATCH: Table<LogName, (BatchId, Seq), ()> = Table::new(b'j');
 /// By the number of the block.
-pub const LOG_TIMES: Table<LogName, u64, TimesRow> = Table::new(b'm');
+pub const LOG_BLOCKS: Table<LogName, u64, BlockRow> = Table::new(b'm');
 
 // The store's own keys are `NUL tag …`.
 
@@ -122,6 +131,14 @@ pub const TOKENS: Table<Store, TokenName, TokenRow> = Table::new(b'A');
 pub const SESSIONS: Table<Store, Digest, SessionRow> = Table::new(b'W');
 pub const UNOWNED_PACKS: Table<Store, PackId, UnownedPackRow> = Table::new(b'P');
 pub const OUTBOX: Table<Store, (LogName, (Time, u64)), OutboxRow> = Table::new(b'O');
+/// They stand together, so that one scan tells which logs have grown.
+pub const LOG_HEADS: Table<Store, LogName, LogHeadRow> = Table::new(b'L');
+/// Without this row, the epoch is the store's id.
+pub const EPOCH: Table<Store, (), EpochRow> = Table::new(b'R');
+/// How far each webhook and processor has come in each log.
+pub const HOOK_POSITIONS: Table<Store, (HookKey, CollectionName), PositionRow> = Table::new(b'H');
+/// The webhooks for all collections. Any log that they have no position in has begun since they did.
+pub const WEBHOOKS_OF_ALL: Table<Store, HookName, ()> = Table::new(b'I');
 pub const DAMAGED_BATCHES: Table<Store, (Address, LifeNumber), ()> = Table::new(b'D');
 /// The lives that have dead rows, by when the first of those died.
 pub const TO_ERASE: Table<Store, (Time, (Address, LifeNumber)), ()> = Table::new(b'X');

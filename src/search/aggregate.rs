@@ -7,16 +7,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    BatchFilter, FileFilter, Found, Measure, Search, check_plain_order,
-    files::{Stretch, matching},
-    files_subject,
-    listing::Position,
-    measure::Exact,
-    plan::Subject,
-    walk::Walk,
+    BatchFilter, FileFilter, Found, Measure, Search, check_plain_order, files::Stretch, files_subject,
+    listing::Position, measure::Exact, plan::Subject, walk::Walk,
 };
 use crate::{
-    batches::Reading,
     db::{Paging, cursor},
     error::{Refusal, Result},
     model::{Actor, Batch, BatchId, CollectionName, ColumnName, File, Incomparable, Invalid, limits},
@@ -135,8 +129,10 @@ impl Tally<'_> {
         self.bytes += text.len().saturating_sub(100);
     }
 
-    fn add_files(&mut self, reading: &Reading) {
-        let entries: Vec<_> = matching(self.filters, reading, &mut self.incomparable).collect();
+    fn add_files(&mut self, stretch: &Stretch) {
+        self.examined_rows += stretch.rows();
+        let Some(reading) = &stretch.reading else { return };
+        let entries: Vec<_> = stretch.matching(self.filters, &mut self.incomparable).collect();
         entries.into_iter().for_each(|entry| _ = self.count(&reading.batch, Some(&entry.file)));
         if reading.batch.file_count == 0 && self.filters.1.is_empty() {
             self.add_batch(&reading.batch);
@@ -217,15 +213,14 @@ impl Search {
     ) -> Result<Option<Position>> {
         let mut unfinished = None;
         loop {
-            let mut stretches = self.next_stretches(collection, walk, &mut unfinished).await?;
+            let mut stretches = self.next_stretches(collection, tally.filters, walk, &mut unfinished).await?;
             if stretches.is_empty() {
                 return Ok(None);
             }
-            for Stretch { position, reading } in stretches.drain(..) {
-                reading.iter().for_each(|reading| tally.add_files(reading));
-                tally.examined_rows += 1 + reading.map_or(0, |reading| reading.files.entries.len());
+            for stretch in stretches.drain(..) {
+                tally.add_files(&stretch);
                 if unfinished.is_none() && tally.is_full() {
-                    return Ok(Some(position));
+                    return Ok(Some(stretch.position));
                 }
             }
         }

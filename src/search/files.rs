@@ -1,15 +1,18 @@
 //! Scans over the current files of many batches.
 
 use super::{
-    ATTRIBUTE_BYTES_AT_ONCE, BatchFilter, FileFilter, Found, Search, check_plain_order, files_subject,
-    listing::Position, walk::Walk,
+    ATTRIBUTE_BYTES_AT_ONCE, BYTES_PER_ROW, BatchFilter, FileFilter, Found, Search, annotations::Judged,
+    check_plain_order, files_subject, listing::Position, walk::Walk,
 };
 use crate::{
     batches::{At, Query, Reading, Selection},
     db::{PageBudget, Paging, cursor},
     error::Result,
     memory::Reserved,
-    model::{Actor, Attributes, BatchId, CollectionName, Columns, FileEntry, FileName, Incomparable, limits},
+    model::{
+        Actor, Attributes, BatchId, CollectionName, ColumnName, Columns, File, FileEntry, FileName, Incomparable,
+        Verdict, limits,
+    },
     schema::Life,
 };
 
@@ -27,20 +30,47 @@ pub struct FoundFile {
 pub struct Stretch {
     pub position: Position,
     pub reading: Option<Reading>,
+    pub judged: Judged,
 }
 
-/// Counts what it passes over only as far as it is read.
-pub fn matching<'a>(
-    (batches, files): (&BatchFilter, &FileFilter),
-    Reading { batch, files: stored, .. }: &'a Reading,
-    passed_over: &mut Incomparable,
-) -> impl Iterator<Item = &'a FileEntry> {
-    let has_text = batches.has_text(batch.batch.as_str(), &batch.attributes);
-    stored.entries.iter().filter(move |entry| {
-        has_text
-            && files.accepts(entry)
-            && batches.accepts(&batch.attributes, Some(&entry.file.attributes), passed_over)
-    })
+impl Stretch {
+    /// Returns the files that all filters but the conditions on attributes and annotations let through.
+    pub fn candidates<'a>(
+        &'a self,
+        (batches, files): (&BatchFilter, &FileFilter),
+    ) -> impl Iterator<Item = &'a FileEntry> {
+        let has_text = |Reading { batch, .. }: &&Reading| batches.has_text(batch.batch.as_str(), &batch.attributes);
+        self.reading
+            .iter()
+            .filter(has_text)
+            .flat_map(|reading| &reading.files.entries)
+            .filter(|entry| files.accepts(entry))
+    }
+
+    pub fn attribute_verdicts<'a>(
+        &self,
+        filter: &'a BatchFilter,
+        file: &File,
+    ) -> impl Iterator<Item = (&'a ColumnName, Verdict)> {
+        self.reading.iter().flat_map(move |reading| filter.verdicts(&reading.batch.attributes, Some(&file.attributes)))
+    }
+
+    /// Counts what it passes over only as far as it is read.
+    pub fn matching<'a>(
+        &'a self,
+        filters @ (batches, files): (&BatchFilter, &FileFilter),
+        passed_over: &mut Incomparable,
+    ) -> impl Iterator<Item = &'a FileEntry> {
+        self.candidates(filters).filter(move |FileEntry { file, .. }| {
+            let of_annotations = self.judged.verdicts(&files.annotations, file.blob.blake3, &batches.zone);
+            passed_over.sift(self.attribute_verdicts(batches, file).chain(of_annotations))
+        })
+    }
+
+    /// Returns how many rows reading it counts as.
+    pub fn rows(&self) -> usize {
+        1 + self.reading.as_ref().map_or(0, |reading| reading.files.entries.len()) + self.judged.bytes / BYTES_PER_ROW
+    }
 }
 
 impl Search {
@@ -62,14 +92,14 @@ impl Search {
         let mut budget = PageBudget::new(paging);
         let mut found = Found::default();
         let last = 'page: loop {
-            let stretches = self.next_stretches(collection, &mut walk, &mut unfinished).await?;
+            let stretches = self.next_stretches(collection, filters, &mut walk, &mut unfinished).await?;
             let Some(last) = stretches.last() else { return Ok(found) };
-            for Stretch { position, reading } in stretches.iter() {
-                budget.examine(1 + reading.as_ref().map_or(0, |reading| reading.files.entries.len()));
+            for stretch @ Stretch { position, reading, .. } in stretches.iter() {
+                budget.examine(stretch.rows());
                 let Some(reading) = reading else { continue };
                 let of_batch = columns.map(|_| reading.batch.attributes.select(columns));
                 let batch_bytes = of_batch.as_ref().map_or(0, Attributes::bytes);
-                for entry in matching(filters, reading, &mut found.incomparable) {
+                for entry in stretch.matching(filters, &mut found.incomparable) {
                     let batch = position.batch.clone();
                     found.items.push(FoundFile { batch, entry: entry.clone(), batch_attributes: of_batch.clone() });
                     budget.add(entry.name.as_str().len() + entry.file.attributes.bytes() + batch_bytes);
@@ -89,6 +119,7 @@ impl Search {
     pub(super) async fn next_stretches(
         &self,
         collection: &CollectionName,
+        filters: (&BatchFilter, &FileFilter),
         walk: &mut Walk<'_>,
         unfinished: &mut Option<(Position, FileName)>,
     ) -> Result<Reserved<Vec<Stretch>>> {
@@ -105,16 +136,20 @@ impl Search {
         let queries: Vec<_> = wanted
             .map(|(position, _)| Query { batch: position.batch.clone(), at: At::Current, files: files.clone() })
             .collect();
-        Ok(self.read_all(collection, &queries).await?.map(|readings| {
+        let mut stretches = self.read_all(collection, &queries).await?.map(|readings| {
             let mut readings = readings.into_iter();
             let stretch = |(position, is_wanted): (Position, bool)| {
                 let reading = is_wanted.then(|| readings.next()?).flatten();
                 *unfinished =
                     reading.as_ref().and_then(|reading| Some((position.clone(), reading.more_after.clone()?)));
-                Stretch { position, reading }
+                Stretch { position, reading, judged: Judged::default() }
             };
-            places.into_iter().map(stretch).collect()
-        }))
+            places.into_iter().map(stretch).collect::<Vec<_>>()
+        });
+        if !filters.1.annotations.is_empty() {
+            Box::pin(self.judge_annotations(filters, &mut stretches)).await?;
+        }
+        Ok(stretches)
     }
 }
 

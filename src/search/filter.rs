@@ -9,8 +9,8 @@ use unicode_normalization::UnicodeNormalization;
 use wildmatch::WildMatch;
 
 use crate::model::{
-    Attributes, Batch, BatchId, ColumnName, Condition, Digest, FileEntry, HoldName, Incomparable, Invalid, SortKey,
-    Time, fold, limits, quoted,
+    AnnotationCondition, Attributes, Batch, BatchId, ColumnName, Condition, Digest, FileEntry, HoldName, Incomparable,
+    Invalid, SortKey, Time, Verdict, fold, limits, quoted,
 };
 
 #[derive(Clone, Debug)]
@@ -97,12 +97,17 @@ impl fmt::Display for Order {
     }
 }
 
+fn check_count(conditions: usize) -> Result<(), Invalid> {
+    if conditions > limits::CONDITIONS {
+        return Err(Invalid(format!("a search may have at most {} conditions", limits::CONDITIONS)));
+    }
+    Ok(())
+}
+
 impl BatchFilter {
     /// Refuses what could only match nothing, and puts its texts in the form that is compared.
     pub fn checked(self) -> Result<Self, Invalid> {
-        if self.conditions.len() > limits::CONDITIONS {
-            return Err(Invalid(format!("a search may have at most {} conditions", limits::CONDITIONS)));
-        }
+        check_count(self.conditions.len())?;
         let prefix: String = self.prefix.nfc().collect();
         if prefix.len() > limits::ID_BYTES || prefix.contains(char::is_control) {
             return Err(Invalid(format!("a prefix is at most {} bytes, without control characters", limits::ID_BYTES)));
@@ -131,7 +136,15 @@ impl BatchFilter {
 
     /// A file's attributes lie over its batch's.
     pub fn accepts(&self, batch: &Attributes, file: Option<&Attributes>, passed_over: &mut Incomparable) -> bool {
-        passed_over.sift(&self.conditions, |condition| condition.judge(batch, file, &self.zone))
+        passed_over.sift(self.verdicts(batch, file))
+    }
+
+    pub(super) fn verdicts<'a>(
+        &'a self,
+        batch: &Attributes,
+        file: Option<&Attributes>,
+    ) -> impl Iterator<Item = (&'a ColumnName, Verdict)> {
+        self.conditions.iter().map(move |condition| (&condition.name, condition.judge(batch, file, &self.zone)))
     }
 
     pub(super) fn finds(&self, Batch { batch, attributes, .. }: &Batch, passed_over: &mut Incomparable) -> bool {
@@ -162,6 +175,7 @@ pub struct FileFilter {
     pub min_size: Option<u64>,
     pub max_size: Option<u64>,
     pub blake3: Option<Digest>,
+    pub annotations: Vec<AnnotationCondition>,
 }
 
 impl FileFilter {
@@ -179,6 +193,10 @@ impl FileFilter {
             Some((min, max)) if min > max => Err(Invalid(format!("no size is at least {min} and at most {max}"))),
             _ => Ok(Self { min_size, max_size, ..self }),
         }
+    }
+
+    pub fn annotated(self, annotations: Vec<AnnotationCondition>) -> Result<Self, Invalid> {
+        check_count(annotations.len()).map(|()| Self { annotations, ..self })
     }
 
     pub fn accepts_type(&self, content_type: &str) -> bool {
@@ -205,5 +223,6 @@ impl FileFilter {
             && self.name.is_none()
             && self.min_size.or(self.max_size).is_none()
             && self.blake3.is_none()
+            && self.annotations.is_empty()
     }
 }

@@ -1,6 +1,7 @@
 //! Scans of batches and files. A page examines a bounded number of rows, so a wide scan cannot starve downloads.
 
 mod aggregate;
+mod annotations;
 mod files;
 mod filter;
 mod listing;
@@ -27,7 +28,7 @@ use self::{
     walk::Walk,
 };
 use crate::{
-    batches::{Query, Reader, Reading, Wanted},
+    batches::{Annotations, Query, Reader, Reading, Wanted},
     collections::no_collection,
     db::{Db, PageBudget, Paging, cursor},
     error::{Refusal, Result},
@@ -47,6 +48,7 @@ pub struct Search {
     pub clock: Clock,
     pub memory: Memory,
     pub reader: Arc<Reader>,
+    pub annotations: Annotations,
     pub log: Log,
 }
 

@@ -8,26 +8,30 @@ use crate::{
         Scrub, Verifier,
         snapshot::{RemoveIncomplete, Restorer, Snapshots},
     },
-    batches::{Committer, Damage, Downloads, Heads, History, Holds, Reader, Redactor, Relocator, Remover, Trash},
+    batches::{
+        Annotations, Annotator, Committer, Damage, Downloads, Heads, History, Holds, Reader, Redactor, Relocator,
+        Remover, Trash,
+    },
     blobs::{Blobs, Leases},
     collections::Collections,
     counters::Counters,
     db::Db,
     error::Result,
+    hooks::{Follower, Gates, HookFile, Hooks, Processor},
     index::Index,
     log::Log,
     maintenance::{Collect, Compact, Copier, Erase, Expire, IndexContent, Merge, Prune, Repack, Sequence, Supervised},
     memory::{self, Memory},
-    model::{Clock, StoreId, limits},
+    model::{Clock, Epoch, RandomId, StoreId, limits},
     packs::{Packs, Spool},
     previews::{ForgetOldPreviews, Previews},
     receipts::Receipts,
-    schema,
+    schema::{self, EPOCH},
     search::Search,
     uploads::Uploads,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     pub clock: Clock,
     pub memory_bytes: u64,
@@ -40,6 +44,7 @@ pub struct Settings {
     pub upload_lifetime: Duration,
     /// From the end of one scrub to the start of the next.
     pub scrub_pause: Duration,
+    pub hooks: HookFile,
 }
 
 impl Default for Settings {
@@ -52,6 +57,7 @@ impl Default for Settings {
             compact_after: Duration::from_hours(12),
             upload_lifetime: Duration::from_hours(24),
             scrub_pause: Duration::from_hours(30 * 24),
+            hooks: HookFile::default(),
         }
     }
 }
@@ -59,6 +65,7 @@ impl Default for Settings {
 pub struct Parts {
     pub settings: Settings,
     pub store: StoreId,
+    pub epoch: Epoch,
     pub db: Db,
     pub packs: Packs,
     pub spool: Spool,
@@ -73,11 +80,13 @@ pub struct Parts {
     pub trash: Trash,
     pub holds: Holds,
     pub redactor: Redactor,
+    pub annotator: Arc<Annotator>,
     pub damage: Arc<Damage>,
     pub committer: Committer,
     pub downloads: Arc<Downloads>,
     pub search: Search,
     pub previews: Arc<Previews>,
+    pub hooks: Arc<Hooks>,
     pub verifier: Arc<Verifier>,
     pub snapshots: Arc<Snapshots>,
     pub restorer: Restorer,
@@ -102,6 +111,7 @@ impl Parts {
         let db = Db::new(index);
         let clock = settings.clock.clone();
         let store = schema::identify(&db, &packs, &spool, &clock).await?;
+        let epoch = db.get(EPOCH.rows().only()).await?.map_or(store, |row| row.0);
         let memory = Memory::new(settings.memory_bytes);
 
         let log = Log::new(db.clone(), clock.clone());
@@ -115,13 +125,16 @@ impl Parts {
         let heads = Arc::new(Heads::new(db.clone(), clock.clone()));
         let reader = Arc::new(Reader::new(db.clone(), clock.clone(), memory.clone(), heads.clone(), log.clone()));
         let history = part!(History { db, clock, heads, log });
-        let remover = Arc::new(part!(Remover { db, clock, memory, heads, receipts }));
+        let annotations = part!(Annotations { db });
+        let remover = Arc::new(part!(Remover { db, clock, memory, heads, annotations, receipts }));
+        let annotator = Arc::new(part!(Annotator { db, heads, collections, remover, annotations, receipts }));
         let relocator = Arc::new(part!(Relocator { db, heads, blobs }));
         let damage = Arc::new(part!(Damage { db, heads, blobs, relocator }));
         let trash = part!(Trash { db, heads, collections, reader, remover, receipts });
         let holds = part!(Holds { db, heads, reader, receipts });
         let redactor = part!(Redactor { db, memory, heads, log, receipts });
         let downloads = Arc::new(part!(Downloads { packs, memory, heads, reader, damage }));
+        let gates = Arc::new(Gates::new(settings.hooks.gates.clone(), clock.clone(), log.clone()));
         let committer = part!(Committer {
             db,
             clock,
@@ -133,9 +146,17 @@ impl Parts {
             downloads,
             remover,
             damage,
-            receipts
+            annotations,
+            receipts,
+            screen: gates.clone()
         });
-        let search = part!(Search { db, clock, memory, reader, log });
+        let search = part!(Search { db, clock, memory, reader, annotations, log });
+        let processors = settings.hooks.processors.iter().map(|program| {
+            Arc::new(part!(Processor { program, clock, heads, reader, downloads, annotator })) as Arc<dyn Follower>
+        });
+        let followers = processors.chain(settings.hooks.webhooks.clone()).collect();
+        let hooks =
+            Arc::new(part!(Hooks { db, clock, log, gates, followers: followers, holder: RandomId::generate() }));
         let previews = Arc::new(Previews::new(downloads.clone(), spool.clone(), memory.clone()));
         let tokens = Arc::new(Tokens::new(db.clone(), clock.clone()));
         let sessions = Arc::new(part!(Sessions { db, clock, tokens }));
@@ -146,7 +167,7 @@ impl Parts {
         let erasers = vec![
             Supervised::new(part!(Expire { db, clock, remover, uploads, receipts }), &clock),
             Supervised::new(part!(Prune { db, clock, remover }), &clock),
-            Supervised::new(part!(Erase { db, clock, memory, heads, blobs, contents }), &clock),
+            Supervised::new(part!(Erase { db, clock, memory, heads, blobs, annotations, contents }), &clock),
             Supervised::new(part!(Repack { db, clock, heads, blobs, copier, gather_for }), &clock),
         ];
         let leases = part!(Leases { db, clock });
@@ -169,6 +190,7 @@ impl Parts {
         Ok(Self {
             settings,
             store,
+            epoch,
             db,
             packs,
             spool,
@@ -183,11 +205,13 @@ impl Parts {
             trash,
             holds,
             redactor,
+            annotator,
             damage,
             committer,
             downloads,
             search,
             previews,
+            hooks,
             verifier,
             snapshots,
             restorer,

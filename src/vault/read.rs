@@ -1,18 +1,25 @@
 //! What the right to read allows.
 
-use bytes::Bytes;
+use std::collections::BTreeSet;
 
+use bytes::Bytes;
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::Admitted;
 use crate::{
     access::Link,
-    batches::{Download, FileVersion, Layout, OpenDownload, Query, Reading, VersionFilter, VersionItem},
+    batches::{ByContent, Download, FileVersion, Layout, OpenDownload, Query, Reading, VersionFilter, VersionItem},
     collections::Collection,
     db::{Page, Paging},
-    error::Result,
+    error::{Refusal, Result},
+    log::{ChangePage, FeedQuery},
     memory::Reserved,
-    model::{Action, Batch, BatchId, ColumnName, Columns, CounterRow, Event, FileName, ReadKind, Version},
+    model::{
+        Action, Annotation, AnnotationKind, Batch, BatchId, ColumnName, Columns, CounterRow, Event, FileName, ReadKind,
+        Version,
+    },
     search::{Aggregation, AttributeInUse, BatchFilter, FileFilter, Found, FoundFile, Group},
 };
 
@@ -64,6 +71,43 @@ impl AsReader {
 
     pub async fn thumbnail(&self, reading: &Reading, side: u32, page: u32) -> Result<Bytes> {
         self.0.parts.previews.thumbnail(reading, side, page).await
+    }
+
+    /// The reading's reservation grows to hold them.
+    pub async fn annotations(
+        &self,
+        reading: &mut Reserved<Reading>,
+        kinds: &BTreeSet<AnnotationKind>,
+    ) -> Result<ByContent> {
+        self.0.parts.annotator.annotations.of_files(reading, kinds).await
+    }
+
+    /// The query names one file.
+    pub async fn annotation(&self, query: &Query, kind: &AnnotationKind) -> Result<Reserved<Annotation>> {
+        self.0.parts.annotator.annotations.of_file(self.read(query, ReadKind::Annotation).await?, kind).await
+    }
+
+    /// `stopping` ends a wait early.
+    pub async fn changes(&self, query: &FeedQuery, stopping: &CancellationToken) -> Result<ChangePage> {
+        let Admitted { parts, collection, .. } = &self.0;
+        let log = &collection.into();
+        if query.epoch.is_some_and(|epoch| epoch != parts.epoch) {
+            let advice = "read what you need afresh, and go on without the old epoch";
+            return Err(Refusal::Rewound
+                .because(format!("the store has been restored or repaired, so its log has a new epoch; {advice}")));
+        }
+        let after = query.after.within(parts.checkpoint(log).await?.seq)?;
+        let read = |after| self.0.paged(parts.log.changes(log, after, query.limit)).map_ok(Reserved::into_value);
+        let mut changes = read(after).await?;
+        if changes.items.is_empty() && !query.wait.is_zero() {
+            let waiting = stopping.run_until_cancelled(parts.log.next_change(log, changes.last_seq));
+            if let Ok(Some(woken)) = tokio::time::timeout(query.wait, waiting).await {
+                woken?;
+                changes = read(changes.last_seq).await?;
+            }
+        }
+        let items = changes.items.into_iter().map(|(item, _)| item).collect();
+        Ok(ChangePage { items, last_seq: changes.last_seq, epoch: parts.epoch })
     }
 
     pub async fn versions(

@@ -93,14 +93,20 @@ impl AsKeeper {
     }
 }
 
-impl AsAuditor {
-    /// A log outlives its collection.
-    pub async fn checkpoint(&self) -> Result<Checkpoint> {
-        let checkpoint = self.parts.log.checkpoint(&self.log).await?;
-        if let Some(collection) = self.log.collection().filter(|_| checkpoint == Checkpoint::START) {
-            self.parts.collections.policy(collection).await?;
+impl Parts {
+    /// A log outlives its collection, so only one that never was is refused.
+    pub(super) async fn checkpoint(&self, log: &LogName) -> Result<Checkpoint> {
+        let checkpoint = self.log.checkpoint(log).await?;
+        if let Some(collection) = log.collection().filter(|_| checkpoint == Checkpoint::START) {
+            self.collections.policy(collection).await?;
         }
         Ok(checkpoint)
+    }
+}
+
+impl AsAuditor {
+    pub async fn checkpoint(&self) -> Result<Checkpoint> {
+        self.parts.checkpoint(&self.log).await
     }
 
     pub async fn events(&self, filter: &EventFilter, paging: &Paging) -> Result<Reserved<Page<Entry>>> {

@@ -10,9 +10,10 @@ use crate::{
         snapshot::{Listed, Request, Snapshot},
     },
     error::Result,
+    hooks::{HookStatus, Hooks, Replay},
     log::LogName,
     maintenance::{Round, Supervised, SweepReport, Urgency, oldest_erasure},
-    model::{Action, Actor, Event, SnapshotName},
+    model::{Action, Actor, Event, HookName, SnapshotName},
     packs,
     schema::STORE,
     throttle::Throttle,
@@ -32,6 +33,7 @@ pub struct Gauges {
     /// The age of the oldest erasure that has not reached the disk, which is zero where there is none.
     pub oldest_erasure: Option<Duration>,
     pub free_bytes: Option<u64>,
+    pub hooks: Option<Vec<HookStatus>>,
     pub preview_bytes: u64,
     pub reserved_bytes: u64,
 }
@@ -39,6 +41,14 @@ pub struct Gauges {
 impl<'a> AsOperator<'a> {
     pub fn tokens(&self) -> &'a Tokens {
         &self.parts.tokens
+    }
+
+    pub fn hooks(&self) -> &'a Arc<Hooks> {
+        &self.parts.hooks
+    }
+
+    pub async fn replay_hook(&self, name: &HookName, replay: Replay) -> Result<HookStatus> {
+        self.parts.hooks.replay(&self.actor, name, replay).await
     }
 
     pub async fn snapshots(&self, after: Option<&SnapshotName>, limit: usize) -> Result<Vec<Listed>> {
@@ -93,14 +103,16 @@ impl AsMonitor<'_> {
     }
 
     pub async fn gauges(&self) -> Gauges {
-        let Parts { db, damage, settings, spool, previews, memory, .. } = self.0;
+        let Parts { db, damage, settings, spool, previews, memory, hooks, .. } = self.0;
         let now = settings.clock.now();
-        let (damaged, scrub, erasure) = tokio::join!(damage.count(), ScrubStatus::read(db), oldest_erasure(db, now));
+        let (damaged, scrub, erasure, hooks) =
+            tokio::join!(damage.count(), ScrubStatus::read(db), oldest_erasure(db, now), hooks.statuses());
         Gauges {
             damaged_batches: damaged.ok(),
             scrub: scrub.ok(),
             oldest_erasure: erasure.ok().map(|since| since.map_or(Duration::ZERO, |since| now.since(since))),
             free_bytes: spool.free_bytes().ok(),
+            hooks: hooks.ok(),
             preview_bytes: previews.cached_bytes(),
             reserved_bytes: memory.reserved_bytes(),
         }

@@ -1,4 +1,4 @@
-//! What the rights to append, to write and to administer a collection allow.
+//! What the rights to append, to annotate, to write and to administer a collection allow.
 
 use std::{collections::BTreeMap, ops::Deref};
 
@@ -13,7 +13,10 @@ use crate::{
     error::{Denial, Result},
     index::Durability,
     memory::Reserved,
-    model::{ColumnName, CounterRow, Policy, PolicyChange, Right, UploadId, limits},
+    model::{
+        Annotation, AnnotationKind, BatchId, ColumnName, CounterRow, FileName, Policy, PolicyChange, Precondition,
+        Right, UploadId, limits,
+    },
     uploads::Upload,
 };
 
@@ -22,6 +25,8 @@ pub struct AsEditor(pub(super) Admitted);
 pub struct AsAppender(pub(super) AsEditor);
 
 pub struct AsWriter(pub(super) AsEditor);
+
+pub struct AsAnnotator(pub(super) Admitted);
 
 pub struct AsAdmin(pub(super) Admitted);
 
@@ -113,6 +118,20 @@ impl AsWriter {
         }
         let sums = parts.counters.add(origin, (collection, row), deltas, durability).await?;
         Ok(if may_read { sums } else { BTreeMap::new() })
+    }
+}
+
+impl AsAnnotator {
+    /// `None` deletes the annotation.
+    pub async fn annotate(
+        &self,
+        (batch, name): (BatchId, &FileName),
+        change: (&AnnotationKind, Option<&Annotation>),
+        precondition: &Precondition,
+    ) -> Result<()> {
+        let address = &self.0.address(batch);
+        let changed = self.0.parts.annotator.change(&self.0.origin, (address, name), change, precondition).await;
+        changed.map_err(|error| self.0.explained(error))
     }
 }
 

@@ -113,14 +113,6 @@ fn three_servers_lose_nothing_while_one_is_killed_and_both_services_restart() {
     services.command("", "verify").succeeds();
 }
 
-struct Finally<F: Fn()>(F);
-
-impl<F: Fn()> Drop for Finally<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
-
 #[test]
 #[ignore = "needs PostgreSQL and MinIO installed"]
 fn servers_share_one_admin_token_their_uploads_and_their_revocations() {

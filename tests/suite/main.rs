@@ -4,6 +4,7 @@
 //! runs the suite again on PostgreSQL and S3, which `BATCHVAULT_TEST_BACKEND=shared` selects.
 
 mod access;
+mod annotations;
 mod archives_in;
 mod audit;
 mod batches;
@@ -17,8 +18,10 @@ mod downloads;
 mod erasure;
 mod examples;
 mod faults;
+mod feed;
 mod format;
 mod holds;
+mod hooks;
 mod import;
 mod indexed;
 mod media;

@@ -183,11 +183,13 @@ fn a_journal_damaged_after_a_clean_stop_is_repaired_without_loss() {
     let mut server = Server::on(embedded);
     crate::snapshots::stock(&server);
     let before = crate::snapshots::answers(&server);
+    let feed = server.json("changes");
     server.stop();
     flip_byte(&paths_in(server.path("journal"))[0], 2000);
     assert!(refused_start(&server, 7).contains("batchvault repair"));
     assert!(cli_on(&server.backend, "repair").succeeds().ends_with("nothing was lost\n"));
     server.restart();
+    assert_eq!(server.json("changes"), feed);
     assert_eq!(crate::snapshots::answers(&server), before);
 }
 
@@ -199,6 +201,8 @@ fn a_repair_keeps_what_is_intact_and_says_what_was_lost() {
     server.store("middle", [("3", "three")]);
     server.store("whole", [("LOST-WHOLE", "gone")]);
     server.store("later", [("f", "kept")]);
+    server.put("batches/middle/annotations/kept/1").json(json!({})).is(204);
+    let epoch = server.vault().store();
     server.stop();
     fs::remove_dir_all(server.path("index")).unwrap();
     for name in ["LOST-IN-THE-MIDDLE", "LOST-WHOLE"] {
@@ -207,8 +211,10 @@ fn a_repair_keeps_what_is_intact_and_says_what_was_lost() {
     let said = cli_on(&server.backend, "repair").succeeds();
     assert!(said.contains("\"middle\"") && said.contains("\"whole\"") && !said.contains("\"later\""), "{said}");
     server.restart();
+    server.get(&format!("changes?epoch={epoch}")).refused(409, "new epoch");
     server.advance(8 * 24 * HOUR);
     server.reclaim();
+    server.get("batches/middle/annotations/kept/1").is(200);
     server.assert_sound();
     let expected = [Some(files([("1", "one"), ("3", "three")])), None, Some(files([("f", "kept")]))];
     assert_eq!(

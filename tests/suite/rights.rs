@@ -23,7 +23,8 @@ fn needs(method: &str, path: &str) -> Needs {
         ("GET" | "POST" | "DELETE", "/v1/session") | ("GET", "/v1/collections") => AnyToken,
         ("GET", "/metrics") => Everywhere("metrics"),
         ("GET", "/v1/events" | "/v1/events/export" | "/v1/events/checkpoint") => Everywhere("audit"),
-        ("POST", "/v1/sweep" | "/v1/tokens/{name}/rotate")
+        ("GET", "/v1/hooks")
+        | ("POST", "/v1/sweep" | "/v1/tokens/{name}/rotate" | "/v1/hooks/{name}/replay")
         | ("GET" | "POST", "/v1/tokens" | "/v1/snapshots")
         | ("DELETE", "/v1/tokens/{name}" | "/v1/snapshots/{name}") => Everywhere("admin"),
         ("PUT" | "PATCH" | "DELETE", "") => Here(&[]),
@@ -39,7 +40,9 @@ fn needs(method: &str, path: &str) -> Needs {
         | ("POST", "/batches")
         | ("PUT", "B/files/{name}") => Here(&["write", "append"]),
         ("DELETE", "B/files/{name}") | ("POST", "/counters/{row}") => Here(&["write"]),
+        ("PUT" | "DELETE", "B/annotations/{kind}/{name}") => Here(&["write", "annotate"]),
         ("POST", "/multiget" | "B/links")
+        | ("GET", "/changes" | "B/annotations/{kind}/{name}")
         | ("GET", "" | "/batches" | "/files" | "/aggregate" | "/attributes" | "/counters/{row}")
         | ("GET", "B" | "B/archive" | "B/versions" | "B/history/{name}" | "B/thumbnails/{name}")
         | ("GET" | "HEAD", "B/files/{name}") => Here(&["read"]),
@@ -63,6 +66,7 @@ fn every_route_lets_in_exactly_those_with_its_right() {
                 server.post("batches/b").files([("f", "x")]).send();
                 let url = path.replace("{collection}", collection).replace("{batch}", "b").replace("{row}", "r");
                 let url = url
+                    .replace("{kind}", "k")
                     .replace("{id}", &"0".repeat(32))
                     .replace("{name}", &format!("n{}", names.replace(names.get() + 1)));
                 api.call(&method, &url).json(json!({"attributes": {}})).send()

@@ -2,6 +2,7 @@
 
 pub mod download;
 pub mod huge;
+pub mod integration;
 pub mod large;
 pub mod records;
 pub mod scale;

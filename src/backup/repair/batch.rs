@@ -12,7 +12,10 @@ use crate::{
     db::Plan,
     error::Result,
     model::{Action, Actor, Attributes, File, FileName, Summary, Version},
-    schema::{Cause, Contents, EndedLifeRow, FILES, FileRow, HEADS, HISTORY, Life, NAMES, REPLACED, ROW_BYTES},
+    schema::{
+        ANNOTATION_PARTS, ANNOTATIONS, AnnotationRow, Cause, Contents, EndedLifeRow, FILES, FileRow, HEADS, HISTORY,
+        Life, NAMES, REPLACED, ROW_BYTES,
+    },
 };
 
 impl Repairer {
@@ -111,8 +114,24 @@ fn keep_intact_files(mutation: &mut Mutation, found: &LifeRows, attributes: Attr
         let row = found.packs.get(&pack).copied().unwrap_or(usage.row(number, pack));
         mutation.set_pack(pack, None, Some(&row));
     }
+    keep_intact_annotations(mutation, found);
     mutation.add_version_with(&Actor::server(), Summary::default(), Some(attributes));
     mutation.schedule_erasure(Cause::Purge, mutation.now);
+}
+
+fn keep_intact_annotations(mutation: &mut Mutation, found: &LifeRows) {
+    let mut intact = found.annotations.clone();
+    let rows = ANNOTATIONS.of_life(&mutation.address, mutation.life().number);
+    let parts = ANNOTATION_PARTS.of_life(&mutation.address, mutation.life().number);
+    for key in found.broken_annotations() {
+        intact.remove(key);
+        mutation.write.delete(rows.at(key));
+        let numbers = found.annotation_parts.get(key).into_iter().flatten();
+        numbers.for_each(|(number, _)| mutation.write.delete(parts.under(key).at(number)));
+    }
+    let life = mutation.life_mut();
+    life.annotation_bytes = intact.values().map(AnnotationRow::cost).sum();
+    life.annotated_in = (!intact.is_empty()).then_some(life.version);
 }
 
 impl LifeRows {

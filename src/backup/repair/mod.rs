@@ -2,6 +2,8 @@
 
 mod batch;
 
+use std::collections::HashMap;
+
 use futures_util::TryStreamExt;
 
 use super::{batch_rows::BatchRows, verify::all_logs};
@@ -11,14 +13,14 @@ use crate::{
     db::{Db, RowSet, Write},
     error::Result,
     log::Log,
-    model::{Address, BatchId, Clock, CollectionName, FORMAT_VERSION, PackId, StoreId, Totals},
+    model::{Address, BatchId, Clock, CollectionName, Epoch, FORMAT_VERSION, PackId, StoreId, Totals},
     packs::{self, Packs, Spool, Stamp},
     schema::{
         BATCHES_BY_CONTENT, BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS,
         BATCHES_BY_TEXT, BATCHES_BY_TIME, BATCHES_BY_VALUE, BatchScan, COLLECTIONS, CollectionRow, DAMAGED_BATCHES,
-        HOLDS, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT,
-        UNOWNED_PACKS, UPGRADE, UPLOADS, UnownedPackRow, collections_in_keys, content_rows, file_attribute_rows,
-        pack_rows, set_stage, upgrade,
+        EPOCH, EpochRow, HOLDS, HOOK_POSITIONS, PositionRow, STORE, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS,
+        TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, UNOWNED_PACKS, UPGRADE, UPLOADS, UnownedPackRow,
+        collections_in_keys, content_rows, file_attribute_rows, pack_rows, set_stage, upgrade,
     },
     throttle::Throttle,
 };
@@ -32,6 +34,8 @@ pub struct Repairer {
     pub clock: Clock,
     pub packs: Packs,
     pub spool: Spool,
+    /// This run has rebuilt the journal, and has lost no write.
+    pub has_all_writes: bool,
 }
 
 /// A batch that lost something, or without a batch, a log that did.
@@ -50,6 +54,7 @@ impl Loss {
 impl Repairer {
     pub async fn repair(&self, Stamp { store, format }: Stamp) -> Result<Vec<Loss>> {
         let db = &self.db;
+        let has_new_journal = db.get(STORE.rows().only()).await?.is_none_or(|row| row.stage == Stage::Repairing);
         set_stage(db, store, Stage::Repairing).await?;
         if format < FORMAT_VERSION || db.get(UPGRADE.rows().only()).await?.is_some() {
             upgrade(db, &self.packs, &self.spool, &self.clock, store).await?;
@@ -84,7 +89,22 @@ impl Repairer {
                 what,
             }));
         }
+        if has_new_journal && !self.has_all_writes {
+            self.begin_epoch(&logs).await?;
+        }
         set_stage(db, store, Stage::Ready).await.map(|()| losses)
+    }
+
+    /// The logs may have lost their ends, which readers and hooks have been past.
+    async fn begin_epoch(&self, logs: &Log) -> Result<()> {
+        let mut write = Write::default();
+        write.put(EPOCH.rows().only(), &EpochRow(Epoch::generate()));
+        let ends: HashMap<_, _> = logs.heads().await?.into_iter().map(|(log, head)| (log, head.seq)).collect();
+        for (key, position) in self.db.scan(HOOK_POSITIONS.rows().all()).all().await? {
+            let last_seq = position.last_seq.min(ends.get(&(&key.1).into()).copied().unwrap_or(0));
+            write.put(HOOK_POSITIONS.rows().at(&key), &PositionRow { last_seq, ..position });
+        }
+        self.db.write(write).await
     }
 
     /// Writes the listings, queues and totals anew from the heads.

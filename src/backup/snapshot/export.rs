@@ -1,6 +1,9 @@
 //! The rows of one instant that a snapshot keeps, and what they mean.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+
+use bytes::Bytes;
+use itertools::Itertools;
 
 use crate::{
     backup::batch_rows::BatchRows,
@@ -8,10 +11,10 @@ use crate::{
     error::Result,
     index::Row,
     log::LogName,
-    model::{Address, Batch, CollectionName, ColumnName, CounterRow, File, FileEntry, PackId, Time},
+    model::{Address, Batch, CollectionName, ColumnName, CounterRow, Digest, File, FileEntry, FileName, PackId, Time},
     schema::{
-        COLLECTIONS, COUNTERS, DAMAGED_BATCHES, Gatherer, OUTBOX, RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_ERASE,
-        TO_REPACK, UPLOADS_BY_EXPIRY,
+        ANNOTATION_PARTS, AnnotationKey, COLLECTIONS, COUNTERS, DAMAGED_BATCHES, Gatherer, LOG_HEADS, OUTBOX,
+        RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_ERASE, TO_REPACK, UPLOADS_BY_EXPIRY,
     },
 };
 
@@ -20,10 +23,20 @@ pub enum Item {
     Batch(Box<Batch>, Vec<FileEntry>),
     /// Its rows and packs are kept, but it cannot be put in the tables.
     Unreadable(Address),
+    Annotation(Box<Annotated>),
     Counter(CollectionName, CounterRow, ColumnName, i64),
     /// A pack that some row points into.
     Pack(PackId),
     Collection(CollectionName),
+}
+
+/// An annotation of a batch that a reader would see, with the current files that have its content.
+pub struct Annotated {
+    pub address: Address,
+    pub names: Vec<FileName>,
+    pub key: AnnotationKey,
+    pub at: Time,
+    pub text: Bytes,
 }
 
 /// Takes an export's pages in order. Its work is blocking.
@@ -32,11 +45,15 @@ pub struct Export {
     /// `None` stands for all.
     collections: Option<BTreeSet<CollectionName>>,
     gatherer: Gatherer<BatchRows>,
+    /// The parts that have come of an annotation's text.
+    text: Vec<u8>,
+    /// The current names of each content, in the batch whose annotations are coming.
+    names: Option<(Address, HashMap<Digest, Vec<FileName>>)>,
 }
 
 impl Export {
     pub fn new(at: Time, collections: Option<BTreeSet<CollectionName>>) -> Self {
-        Self { at, collections, gatherer: Gatherer::default() }
+        Self { at, collections, gatherer: Gatherer::default(), text: Vec::new(), names: None }
     }
 
     /// Drops the rows that a snapshot leaves out, and returns what the others complete.
@@ -59,11 +76,41 @@ impl Export {
                 RowKey::Collection { tag, rest, .. } if tag == SEGMENTS.tag => {
                     items.push(Item::Pack(SEGMENTS.decode(rest, &value)?.1.location.pack));
                 }
+                RowKey::Batch { batch, tag, rest, .. } if tag == ANNOTATION_PARTS.tag => {
+                    items.extend(self.add_part(batch, rest, &value).map(|whole| Item::Annotation(whole.into())));
+                }
                 _ => {}
             }
             page.push((key, value));
         }
         Ok(items)
+    }
+
+    /// The parts come after all other rows of their batch. It returns the annotation that this one completes.
+    fn add_part(&mut self, batch: &str, rest_of_key: &[u8], value: &[u8]) -> Option<Annotated> {
+        let ((life, (key, number)), part) = ANNOTATION_PARTS.decode(rest_of_key, value).ok()?;
+        let rows = self.gatherer.unfinished(batch)?;
+        rows.head.as_ref()?.visible(self.at).filter(|visible| visible.number == life)?;
+        let (_, found) = rows.current()?;
+        let row = found.annotations.get(&key)?;
+        if number == 0 {
+            self.text.clear();
+        }
+        self.text.extend_from_slice(&part.0);
+        row.bytes().filter(|bytes| *bytes == self.text.len() as u64)?;
+        self.names.take_if(|(address, _)| *address != rows.address);
+        let (address, names) = self.names.get_or_insert_with(|| {
+            let names = found.current().filter_map(|(name, _, file)| Some((file?.blob.blake3, name.clone())));
+            (rows.address.clone(), names.into_group_map())
+        });
+        let names = names.get(&key.0)?.clone();
+        Some(Annotated {
+            address: address.clone(),
+            names,
+            key,
+            at: row.at,
+            text: std::mem::take(&mut self.text).into(),
+        })
     }
 
     pub fn finish(&mut self) -> Vec<Item> {
@@ -99,7 +146,9 @@ fn collection_of(key: &RowKey) -> Result<Option<CollectionName>> {
         RowKey::Store { tag, mut rest } if [COLLECTIONS.tag, DAMAGED_BATCHES.tag].contains(&tag) => {
             Some(read_field(&mut rest)?)
         }
-        RowKey::Store { tag, mut rest } if tag == OUTBOX.tag => read_field::<LogName>(&mut rest)?.collection().cloned(),
+        RowKey::Store { tag, mut rest } if [OUTBOX.tag, LOG_HEADS.tag].contains(&tag) => {
+            read_field::<LogName>(&mut rest)?.collection().cloned()
+        }
         RowKey::Store { tag, mut rest } if by_time.contains(&tag) => Some(read_field::<(Time, _)>(&mut rest)?.1),
         RowKey::Store { .. } => None,
     })

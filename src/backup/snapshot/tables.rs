@@ -2,7 +2,10 @@
 
 use parquet::errors::Result;
 
-use super::table::{Cell, TableWriter};
+use super::{
+    export::Annotated,
+    table::{Cell, TableWriter},
+};
 use crate::{
     index::Row,
     model::{Batch, CollectionName, ColumnName, CounterRow, FileEntry},
@@ -12,6 +15,7 @@ use crate::{
 pub const ROWS: &str = "rows.parquet";
 pub const BATCHES: &str = "batches.parquet";
 pub const FILES: &str = "files.parquet";
+pub const ANNOTATIONS: &str = "annotations.parquet";
 pub const COUNTERS: &str = "counters.parquet";
 
 const ROWS_SCHEMA: &str = "message rows { required binary key; required binary value; }";
@@ -52,6 +56,15 @@ const FILES_SCHEMA: &str = "message files {
     optional binary pack (STRING);
     optional int64 offset;
 }";
+const ANNOTATIONS_SCHEMA: &str = "message annotations {
+    required binary collection (STRING);
+    required binary batch (STRING);
+    required binary name (STRING);
+    required binary blake3 (STRING);
+    required binary kind (STRING);
+    required int64 annotated_at (TIMESTAMP(MICROS, true));
+    required binary annotation (JSON);
+}";
 const COUNTERS_SCHEMA: &str = "message counters {
     required binary collection (STRING);
     required binary row (STRING);
@@ -63,6 +76,7 @@ pub struct Tables {
     rows: TableWriter,
     batches: TableWriter,
     files: TableWriter,
+    annotations: TableWriter,
     counters: TableWriter,
 }
 
@@ -71,11 +85,12 @@ fn json(value: &impl serde::Serialize) -> Cell {
 }
 
 impl Tables {
-    pub fn new([rows, batches, files, counters]: [SpoolFile; 4]) -> Result<Self> {
+    pub fn new([rows, batches, files, annotations, counters]: [SpoolFile; 5]) -> Result<Self> {
         Ok(Self {
             rows: TableWriter::new(rows, ROWS_SCHEMA)?,
             batches: TableWriter::new(batches, BATCHES_SCHEMA)?,
             files: TableWriter::new(files, FILES_SCHEMA)?,
+            annotations: TableWriter::new(annotations, ANNOTATIONS_SCHEMA)?,
             counters: TableWriter::new(counters, COUNTERS_SCHEMA)?,
         })
     }
@@ -132,6 +147,23 @@ impl Tables {
         Ok(())
     }
 
+    pub fn add_annotation(
+        &mut self,
+        Annotated { address, names, key: (digest, kind), at, text }: &Annotated,
+    ) -> Result<()> {
+        names.iter().try_for_each(|name| {
+            self.annotations.push([
+                address.collection.as_str().into(),
+                address.batch.as_str().into(),
+                name.as_str().into(),
+                digest.to_string().into(),
+                kind.as_str().into(),
+                (*at).into(),
+                Cell::Bytes(text.clone()),
+            ])
+        })
+    }
+
     pub fn add_counter(
         &mut self,
         collection: &CollectionName,
@@ -143,7 +175,13 @@ impl Tables {
     }
 
     pub fn finish(self) -> Result<Vec<(&'static str, SpoolFile)>> {
-        let tables = [(ROWS, self.rows), (BATCHES, self.batches), (FILES, self.files), (COUNTERS, self.counters)];
+        let tables = [
+            (ROWS, self.rows),
+            (BATCHES, self.batches),
+            (FILES, self.files),
+            (ANNOTATIONS, self.annotations),
+            (COUNTERS, self.counters),
+        ];
         tables.into_iter().map(|(name, table)| Ok((name, table.finish()?))).collect()
     }
 }

@@ -135,7 +135,8 @@ impl Snapshots {
         let mut pages = runtime.block_on(self.db.index().export())?;
         let spool = &self.spool;
         let mut tables =
-            Tables::new([spool.create()?, spool.create()?, spool.create()?, spool.create()?]).map_err(table_fault)?;
+            Tables::new([spool.create()?, spool.create()?, spool.create()?, spool.create()?, spool.create()?])
+                .map_err(table_fault)?;
         let mut packs = Vec::new();
         let mut is_last = false;
         while !is_last {
@@ -188,6 +189,7 @@ fn add(
             manifest.warnings.push(format!("{address} has damaged rows, and is only in rows.parquet"));
         }
         Item::Unreadable(_) => {}
+        Item::Annotation(annotated) => tables.add_annotation(&annotated)?,
         Item::Counter(collection, row, name, value) => tables.add_counter(&collection, &row, &name, value)?,
         Item::Pack(pack) => packs.push(pack),
         Item::Collection(name) => manifest.collections.push(name),

@@ -1,6 +1,7 @@
 //! Writing a version: load the rows that it touches, plan, publish the new bytes, and commit in one write.
 //! After a lost race the same steps run again on the same spool.
 
+mod annotations;
 mod append;
 mod checksums;
 mod edit;
@@ -19,6 +20,7 @@ use std::{
     sync::Arc,
 };
 
+use async_trait::async_trait;
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
@@ -28,7 +30,7 @@ use self::{
     plan::{Changes, Incoming},
     sources::{Source, Taking},
 };
-use super::{Damage, Downloads, Heads, Mutation, Reader, Remover, Turn, no_batch};
+use super::{Annotations, Damage, Downloads, Heads, Mutation, Reader, Remover, Turn, no_batch};
 use crate::{
     blobs::{Blobs, Published, Staging},
     collections::{self, Collections, trash_delay_of},
@@ -54,7 +56,15 @@ pub struct Committer {
     pub downloads: Arc<Downloads>,
     pub remover: Arc<Remover>,
     pub damage: Arc<Damage>,
+    pub annotations: Annotations,
     pub receipts: Receipts,
+    pub screen: Arc<dyn Screen>,
+}
+
+/// Sees the bytes of every commit, however they have come, before any is stored.
+#[async_trait]
+pub trait Screen: Send + Sync {
+    async fn check(&self, origin: &Origin, edit: &Edit, staging: &mut Staging) -> Result<()>;
 }
 
 /// What stays the same in all attempts at a commit.
@@ -186,6 +196,7 @@ impl Committer {
             let detail = "the upload holds no files; to remove a batch's files, list them under remove in a PATCH";
             return Err(Refusal::Invalid.because(detail));
         }
+        self.screen.check(origin, edit, staging).await?;
         let touched = named.iter().chain(&change.remove).chain(change.rename.keys()).chain(&edit.subject);
         let touched = touched.sorted().dedup().cloned().collect_vec();
         staging.work.grow_to(load::footprint_of_names(&touched)).await?;
@@ -294,13 +305,15 @@ impl Committer {
         if !progress.staging.files.is_empty() || edit.change.adds_anything() {
             mutation.quota = self.collections.quota(&edit.collection, &policy).await?;
         }
+        let has_carried = !commit.sources.is_empty()
+            && Box::pin(self.carry_annotations(&commit.sources, &mut mutation, &mut progress.staging.work)).await?;
         self.store_new_blobs(progress, &mut changes, &mut mutation).await?;
         let changed = record::record(&mut mutation, &loaded, &changes, &origin.actor, &edit.change);
         record::list_files(&mut mutation, &changes, policy.index_content);
         mutation.check_quota(0)?;
 
         let committed = Committed::new(mutation.batch(), named_files(commit, loaded, changes, &mutation), changed);
-        if changed || taking.moves_any() {
+        if changed || has_carried || taking.moves_any() {
             commit.record_taking(taking, &mut mutation);
         } else if !commit.receipt.is_wanted() && commit.attached.is_empty() {
             return Ok(Plan::Done(Step::Committed(committed.into())));

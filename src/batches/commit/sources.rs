@@ -3,7 +3,7 @@
 //! Their bytes are copied into its own pack, so no two batches share any. A move also plans a version of the source,
 //! and that joins the commit's write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Missing, Refusal, Result},
     log,
     memory::Reservation,
-    model::{Action, Address, Blob, Event, FileName, OtherBatch, Precondition, Version, limits},
+    model::{Action, Address, Blob, Digest, Event, FileName, OtherBatch, Precondition, Version, limits},
     schema::{FILES, HEADS, LifeNumber, NAMES},
 };
 
@@ -45,6 +45,11 @@ struct Taken {
 }
 
 impl Source {
+    /// Returns the contents that are taken, by the life that has them.
+    pub fn contents(&self) -> HashMap<LifeNumber, HashSet<Digest>> {
+        self.files.iter().map(|taken| (taken.life, taken.blob.blake3)).into_grouping_map().collect()
+    }
+
     pub fn gives_up_any(&self) -> bool {
         self.files.iter().any(|taken| taken.remove)
     }

@@ -31,7 +31,7 @@ use crate::{
     error::{Error, Missing, Result},
     log::Log,
     memory::{Memory, Reservation, Reserved},
-    model::{Actor, Batch, Clock, CollectionName, Event, FileEntry, FileName, ReadKind},
+    model::{Actor, Batch, Clock, CollectionName, Event, FileEntry, FileName, ReadKind, Version},
     schema::{AttributesRow, CollectionRow, FILES, FileRow, HEADS, HeadRow, LifeNumber},
 };
 
@@ -56,6 +56,8 @@ pub struct Reading {
     /// Where the next page starts.
     pub more_after: Option<FileName>,
     pub life: LifeNumber,
+    /// The version that the life was at when its annotations last changed, if it has had any.
+    pub annotated_in: Option<Version>,
     pub is_current: bool,
     /// The id has stood for other content at some time.
     pub has_other_versions: bool,
@@ -260,6 +262,7 @@ impl Reader {
             files,
             more_after,
             life: life.number,
+            annotated_in: life.annotated_in,
             is_current: *version == life.version,
             has_other_versions: target.last_version > 1,
             may_have_shrunk: life.last_purge > *version,

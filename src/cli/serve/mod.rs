@@ -4,7 +4,7 @@ mod admin;
 mod log;
 mod workers;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::http::HeaderValue;
@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     backend::Backend,
+    hooks::HookFile,
     http::{self, App, Options},
     memory,
     vault::{Settings, Vault},
@@ -43,6 +44,9 @@ pub struct Serve {
     /// A web origin whose pages may call the API; repeat it for several
     #[arg(long, env = "BATCHVAULT_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
     cors_origin: Vec<HeaderValue>,
+    /// A TOML file of webhooks, processors and gates
+    #[arg(long, env = "BATCHVAULT_HOOKS", value_name = "FILE")]
+    hooks: Option<PathBuf>,
     /// The memory that requests and caches share; large requests wait for their part of it
     #[arg(long, env = "BATCHVAULT_MEMORY", default_value = "1GiB", value_name = "SIZE", value_parser = budget)]
     memory: ByteSize,
@@ -113,6 +117,7 @@ impl Serve {
             grace: Duration::from_secs(self.grace_seconds),
             compact_after: Duration::from_secs(self.compact_seconds),
             upload_lifetime: Duration::from_secs(self.upload_seconds),
+            hooks: self.hooks.as_deref().map(HookFile::read).transpose()?.unwrap_or_default(),
             ..Settings::default()
         };
         let store = self.backend.open(settings).await?;
@@ -124,6 +129,7 @@ impl Serve {
         let token = admin::set_token(vault.as_owner().tokens(), &self.backend).await?;
         let listener = listen(&self.listen).await.with_context(|| format!("cannot listen on {}", self.listen))?;
         let stop = stop_on_signal()?;
+        let hooks = vault.as_owner().hooks().start(stop.clone()).await?;
         let url = format!("http://{}", listener.local_addr()?);
         println!("batchvault is listening on {url}");
         println!("The admin token is {}", token.place);
@@ -139,7 +145,7 @@ impl Serve {
             public_url: self.public_url,
         };
         http::serve(App::new(vault.clone(), options), listener, stop).await;
-        Ok(())
+        Ok(hooks.await?)
     }
 }
 

@@ -40,6 +40,9 @@ pub struct BatchParams {
     /// Only these attributes, of the batch and of its files.
     #[serde(default)]
     columns: Vec<String>,
+    /// Gives each file its annotations of these kinds, such as `ocr,faces`.
+    #[serde(default)]
+    annotations: Vec<String>,
     /// Pages the files. Without it, all are listed.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<usize>,
@@ -62,23 +65,28 @@ pub async fn get_batch(
     let reader = app.vault.as_reader(&caller, &path.collection)?;
     let at = params::at(params.version, params.at)?;
     let columns = params::columns(&params.columns)?;
+    let kinds = params::annotation_kinds(&params.annotations)?;
     let is_paged = params.limit.is_some() || params.cursor.is_some();
     let query = match is_paged {
         false => Query { batch: path.batch, at, files: Selection::of(params.name) },
         true if params.name.is_empty() => Query::page(path.batch, at, &params::paging(params.limit, params.cursor)?)?,
         true => return Err(Problem::invalid("name cannot be combined with limit or cursor")),
     };
-    let reading = reader.read(&query, ReadKind::Metadata).await?;
+    let mut reading = reader.read(&query, ReadKind::Metadata).await?;
     let tag = [etag(reading.batch.version)];
-    // A purge or a hold changes how an old version reads, but not its number.
-    if is_unmodified(&headers, &reading.batch.version.to_string())? && reading.is_current {
+    // A purge or a hold changes how an old version reads, and an annotation how any does, but not its number.
+    let is_as_made = reading.is_current && reading.annotated_in != Some(reading.batch.version);
+    if is_unmodified(&headers, &reading.batch.version.to_string())? && is_as_made {
         return Ok((StatusCode::NOT_MODIFIED, tag).into_response());
     }
+    let annotations =
+        if kinds.is_empty() { None } else { Some(Box::pin(reader.annotations(&mut reading, &kinds)).await?) };
     let next_cursor = is_paged.then(|| reading.next_cursor());
     let Reserved { value: Reading { batch, files, .. }, reservation } = reading;
     let text = rendered(files.entries.len(), move |text| {
         let mut view = BatchView::new(&batch, &files.entries, columns.as_ref());
         view.next_cursor = next_cursor;
+        annotations.iter().for_each(|annotations| view.annotate(annotations));
         serde_json::to_writer(text, &view)
     });
     Ok((tag, answer::json(&app.vault, reservation.holding(text.await), ()).await?).into_response())
@@ -124,7 +132,7 @@ pub async fn delete_batch(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Redact attributes, or the names of erased files
+/// Redact attributes, annotations or the names of erased files
 ///
 /// It applies to all that the id has, whether live, in the trash or erased, and cannot be undone.
 #[utoipa::path(

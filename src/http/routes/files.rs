@@ -22,7 +22,7 @@ use crate::{
         views::{BatchView, WriteKind, changed, written},
     },
     intake::Received,
-    model::{ReadKind, Time, Version},
+    model::{BatchId, FileName, ReadKind, Time, Version},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -35,6 +35,12 @@ pub struct VersionParams {
     /// Picks the version that was current at this time.
     #[param(value_type = Option<String>)]
     at: Option<Time>,
+}
+
+impl VersionParams {
+    pub fn query(&self, batch: BatchId, name: FileName) -> Result<Query> {
+        Ok(Query { batch, at: params::at(self.version, self.at)?, files: Selection::Named(vec![name]) })
+    }
 }
 
 /// Download one file
@@ -59,8 +65,7 @@ pub async fn get_file(
     let FilePath { collection, batch, name } = path;
     let reader = app.vault.as_reader(&caller, &collection)?;
     let url = urls::file(&collection, &batch, &name);
-    let query =
-        Query { batch, at: params::at(params.version, params.at)?, files: Selection::Named(vec![name.clone()]) };
+    let query = params.query(batch, name.clone())?;
     let reading = reader.read(&query, ReadKind::File).await?;
     let files = reading.files.clone();
     let pinned_url = Some(format!("{url}?version={}", reading.batch.version));

@@ -1,13 +1,16 @@
 //! Every route, one file a topic.
 
+mod annotations;
 mod archives;
 mod batches;
+mod changes;
 mod collections;
 mod counters;
 mod events;
 mod files;
 mod history;
 mod holds;
+mod hooks;
 mod links;
 mod multiget;
 mod operations;
@@ -60,6 +63,10 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(events::list_store_events))
         .routes(routes!(events::export_store_events))
         .routes(routes!(events::get_store_checkpoint))
+        .routes(routes!(changes::list_changes))
+        .routes(routes!(annotations::get_annotation, annotations::put_annotation, annotations::delete_annotation))
+        .routes(routes!(hooks::list_hooks))
+        .routes(routes!(hooks::replay_hook))
         .routes(routes!(counters::add_to_counters, counters::get_counters, counters::clear_counters))
         .routes(routes!(collections::list_collections))
         .routes(routes!(

@@ -16,7 +16,7 @@ use crate::{
         params::{self, CollectionPath, PageParams, Params, Segments},
         views::{FoundView, select},
     },
-    model::{Batch, ColumnName, Condition, Digest, HoldName, Time, limits, time_zone},
+    model::{AnnotationCondition, Batch, ColumnName, Condition, Digest, HoldName, Time, limits, time_zone},
     search::{Aggregation, AttributeInUse, BatchFilter, FileFilter, Found, Group, GroupBy, Of, Order},
 };
 
@@ -90,6 +90,10 @@ macro_rules! file_search_params {
             /// Only files with this content. It scans, unless the policy's `index_content` is on.
             #[param(value_type = Option<String>)]
             blake3: Option<Digest>,
+            /// `kind`, or a condition on a top-level field of an annotation, such as `ocr.text~=invoice`. All must hold.
+            #[serde(default)]
+            #[param(value_type = Vec<String>)]
+            annotation: Vec<AnnotationCondition>,
             $($own)*
         });
 
@@ -97,7 +101,7 @@ macro_rules! file_search_params {
             fn files(&self) -> Result<FileFilter> {
                 let Self { min_size, max_size, blake3, .. } = *self;
                 let by_name = FileFilter::new(self.content_type.as_deref(), self.name.as_deref())?;
-                Ok(FileFilter { blake3, ..by_name.sized(min_size, max_size)? })
+                Ok(FileFilter { blake3, ..by_name.sized(min_size, max_size)?.annotated(self.annotation.clone())? })
             }
         }
     };

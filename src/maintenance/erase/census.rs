@@ -1,4 +1,4 @@
-//! Holds a life's packs and aliases against the file rows that it still has, and counts what its surplus costs.
+//! Holds a life's packs, aliases and annotations against the file rows that it still has, and counts what its surplus costs.
 //!
 //! The scan of those rows needs no snapshot. A commit can only reuse a blob from a row that is alive, and puts it under
 //! a higher version, where the scan has yet to come. So what the scan finds dead stays dead.
@@ -39,6 +39,7 @@ impl Erase {
         packs.retain(|(_, row)| row.life == life.number);
         let aliases = self.db.scan(ALIASES.of_life(address, life.number).all()).all().await?;
         let mut unused_aliases: HashSet<_> = aliases.into_iter().map(|(alias, ())| alias).collect();
+        let mut annotated = self.annotated_contents(address, life).await?;
 
         let (surplus, mut cost) = self.surplus_rows(address, life).await?;
         let mut surplus_files = Vec::new();
@@ -49,14 +50,18 @@ impl Erase {
             if surplus.contains(&(version, name.clone())) {
                 cost.metadata_bytes += FileRow::metadata_bytes(&name, &file);
                 surplus_files.push((file.location, file.blob.size));
+                annotated.meet_in_surplus(&file.blob.blake3);
             } else {
                 usage.add(&file);
+                annotated.meet(&file.blob.blake3);
             }
             unused_aliases.remove(&(file.lineage, name.clone()));
             contents.extend((backlog.cause == Cause::Purge).then_some((name, file.blob.blake3)));
         }
 
         cost.blob_bytes = surplus_files.into_iter().map(|(location, size)| usage.add_blob(location, size)).sum();
+        cost.blob_bytes += annotated.surplus_bytes();
+        self.erase_annotations(address, life, annotated, backlog.since).await?;
 
         let judgements =
             packs.iter().map(|(pack, row)| self.judge(*pack, row, &usage, backlog.cause, &contents)).collect_vec();

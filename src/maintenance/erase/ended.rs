@@ -9,8 +9,8 @@ use crate::{
     error::Result,
     model::{Address, Time, Version},
     schema::{
-        ALIASES, ATTRIBUTES, ENDED_LIVES, EndedLifeRow, FILES, HISTORY, LifeNumber, NAMES, PACKS, PURGES, REPLACED,
-        TIMES, VERSIONS, pack_rows,
+        ALIASES, ANNOTATION_PARTS, ANNOTATIONS, ATTRIBUTES, ENDED_LIVES, EndedLifeRow, FILES, HISTORY, LifeNumber,
+        NAMES, PACKS, PURGES, REPLACED, TIMES, VERSIONS, pack_rows,
     },
 };
 
@@ -47,6 +47,9 @@ impl Erase {
         db.delete_range(&mut write, REPLACED.of_life(address, life).all()).await?;
         db.delete_range(&mut write, ALIASES.of_life(address, life).all()).await?;
         db.delete_range(&mut write, PURGES.of_life(address, life).all()).await?;
+        // In this order, a reader that is late finds no row without its parts.
+        db.delete_range(&mut write, ANNOTATIONS.of_life(address, life).all()).await?;
+        db.delete_range(&mut write, ANNOTATION_PARTS.of_life(address, life).all()).await?;
         db.write(write).await?;
         self.contents.forget_erased(address, since).await?;
 

@@ -1,6 +1,7 @@
 //! Removes the rows that an erased life or a prune has left dead, rewrites those with redacted attributes, and finds
 //! the packs that hold dead bytes.
 
+mod annotations;
 mod census;
 mod ended;
 mod pruned;
@@ -12,7 +13,7 @@ use async_trait::async_trait;
 
 use super::{IndexContent, Round, Worker};
 use crate::{
-    batches::{Heads, Mutation},
+    batches::{Annotations, Heads, Mutation},
     blobs::Blobs,
     db::{Db, Entry, Slot, Write},
     error::Result,
@@ -27,6 +28,7 @@ pub struct Erase {
     pub memory: Memory,
     pub heads: Arc<Heads>,
     pub blobs: Arc<Blobs>,
+    pub annotations: Annotations,
     pub contents: IndexContent,
 }
 

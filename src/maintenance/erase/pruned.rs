@@ -5,18 +5,13 @@ use itertools::Itertools;
 use super::Erase;
 use crate::{
     batches::{DeadRanges, Mutation},
-    db::{Field, Plan, Range, Value},
+    db::{Field, Plan, Range, Rest, Value},
     error::Result,
     model::{Address, FileName, Time, Version},
     schema::{FILES, FileRow, HISTORY, Life, ROW_BYTES, VERSIONS},
 };
 
 const REPLACED_AT_ONCE: usize = 500;
-
-enum Rest {
-    More,
-    None,
-}
 
 impl Erase {
     pub(super) async fn delete_pruned_rows(&self, address: &Address, life: &Life, since: Time) -> Result<()> {
@@ -67,7 +62,7 @@ impl Erase {
             mutation.write.delete(slot);
             shrink(mutation, row.map_or(0, |row| FileRow::metadata_bytes(&name, &row.into())));
         }
-        Ok(if scan.is_finished() { Rest::None } else { Rest::More })
+        Ok(scan.rest())
     }
 
     async fn delete_page<K: Field, V: Value>(
@@ -81,7 +76,7 @@ impl Erase {
             mutation.write.delete(entry.slot());
             shrink(mutation, entry.value().map_or(0, cost));
         }
-        Ok(if scan.is_finished() { Rest::None } else { Rest::More })
+        Ok(scan.rest())
     }
 }
 

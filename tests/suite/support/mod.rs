@@ -42,3 +42,12 @@ pub fn in_parallel<T: Send>(threads: usize, work: impl Fn(usize) -> T + Sync) ->
 pub fn pluck(list: &Value, field: &str) -> Value {
     list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
+
+/// Runs even after a panic, so that other threads are not left waiting.
+pub struct Finally<F: Fn()>(pub F);
+
+impl<F: Fn()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}

@@ -23,6 +23,7 @@ const RIVAL_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
+    pub calls: usize,
     pub scanned_rows: usize,
     /// The keys and values put into the index.
     pub written_bytes: usize,
@@ -108,6 +109,7 @@ impl Probe {
     }
 
     async fn pass(&self) {
+        self.cost.lock().calls += 1;
         let latency = *self.latency.lock();
         if let Some(latency) = latency {
             tokio::time::sleep(latency).await;

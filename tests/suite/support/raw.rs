@@ -170,6 +170,11 @@ impl Server {
         self.runtime.block_on(self.raw_index().write(ops, Durability::Synced)).unwrap();
     }
 
+    pub fn remove_rows_with(&self, text: &str) {
+        let ops = self.dump().keys_with(text.as_bytes()).map(|key| Op::Delete(key.into())).collect();
+        self.runtime.block_on(self.raw_index().write(ops, Durability::Synced)).unwrap();
+    }
+
     /// Overwrites the head of a batch in `claims` with bytes that no release can decode.
     pub fn spoil_head(&self, batch: &str) {
         let prefix = [b"claims\0b", &blake3::hash(batch.as_bytes()).as_bytes()[..8], &[0]].concat();

@@ -10,6 +10,7 @@ use batchvault::{
     access::AdminPolicy,
     backend::{Backend, Parts},
     backup::{Finding, Verification},
+    hooks::HookFile,
     http::{self, App, Options},
     index::Index,
     maintenance::Urgency,
@@ -18,7 +19,7 @@ use batchvault::{
     throttle::Throttle,
     vault::{Settings, Vault},
 };
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use tokio::{runtime::Runtime, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
@@ -219,7 +220,8 @@ impl Server {
             self.api.url = format!("http://{}", listener.local_addr()?);
             let stop = CancellationToken::new();
             let app = App::new(vault.clone(), self.options.clone());
-            let serving = tokio::spawn(http::serve(app, listener, stop.clone()));
+            let hooks = vault.as_owner().hooks().start(stop.clone()).await?;
+            let serving = tokio::spawn(http::serve(app, listener, stop.clone()).then(|()| hooks.map(Result::unwrap)));
             self.running = Some(Running { vault, stop, serving });
             Ok(())
         })
@@ -228,6 +230,14 @@ impl Server {
     pub fn restart(&mut self) {
         self.stop();
         self.try_start().unwrap();
+    }
+
+    /// Restarts it with this text as its hooks file, in the folder that its commands then run in.
+    pub fn set_hooks(&mut self, folder: &TempDir, text: &str) {
+        let path = folder.path().join("hooks.toml");
+        std::fs::write(&path, text).unwrap();
+        self.settings.hooks = HookFile::read(&path).unwrap();
+        self.restart();
     }
 
     pub fn stop(&mut self) {

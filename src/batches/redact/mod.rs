@@ -1,6 +1,8 @@
-//! Redaction: attributes out of every version of an id, and the names of erased files out of the log.
+//! Redaction: attributes and annotations out of every version of an id, and the names of erased files out of the log.
 //!
 //! Its write notes the attributes in each life, which hides them from every read. The erase worker rewrites the rows.
+
+mod annotations;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -11,13 +13,13 @@ use utoipa::ToSchema;
 use super::{Heads, Mutation, Span, commit::check_batch_tag, no_batch, purge::remove_from_summaries};
 use crate::{
     collections::trash_delay_of,
-    db::{Db, Plan, Write},
+    db::{Db, Plan, Rest, Write},
     error::{Refusal, Result},
     log::{Log, Named},
     memory::Memory,
     model::{
-        Action, Actor, Address, CollectionName, ColumnName, FileName, Origin, Precondition, Reason, Seq, Summary,
-        Version, limits,
+        Action, Actor, Address, AnnotationKind, CollectionName, ColumnName, FileName, Origin, Precondition, Reason,
+        Seq, Summary, Version, limits,
     },
     receipts::{Once, Receipt, Receipts, unfit_receipt},
     schema::{
@@ -44,6 +46,8 @@ pub struct Redactor {
 pub struct Redaction {
     /// They leave the batch and its files, in every version.
     pub attributes: BTreeSet<ColumnName>,
+    /// Annotations of these kinds leave the files that the id has, and no processor writes them again.
+    pub annotations: BTreeSet<AnnotationKind>,
     /// They leave the audit trail. `"*"` means every name that no file has any more.
     #[serde(deserialize_with = "crate::model::json::one_or_many")]
     pub names: BTreeSet<FileName>,
@@ -71,10 +75,18 @@ struct Job<'a> {
     unknown_attributes: Vec<ColumnName>,
 }
 
-/// A long log or many receipts take several writes. The last one makes the version.
+/// A long log, many receipts or many files take several writes. The last one makes the version.
 enum Progress {
-    Going { after: Seq, blanked: u64 },
+    Going(Reached),
     Done(Redacted),
+}
+
+#[derive(Default)]
+struct Reached {
+    entry: Seq,
+    blanked: u64,
+    /// The last file row whose annotations are redacted.
+    file: Option<(Version, FileName)>,
 }
 
 impl Redaction {
@@ -83,8 +95,11 @@ impl Redaction {
     }
 
     fn check(&self) -> Result<()> {
-        if self.attributes.is_empty() && self.names.is_empty() {
-            return Err(Refusal::Invalid.because("a redaction needs attributes or names"));
+        if self.attributes.is_empty() && self.annotations.is_empty() && self.names.is_empty() {
+            return Err(Refusal::Invalid.because("a redaction needs attributes, annotations or names"));
+        } else if self.annotations.len() > limits::ANNOTATION_KINDS {
+            let detail = format!("a redaction may list at most {} kinds of annotation", limits::ANNOTATION_KINDS);
+            return Err(Refusal::TooLarge.because(detail));
         } else if self.attributes.len().max(self.names.len()) > limits::REDACTED_NAMES {
             let most = limits::REDACTED_NAMES;
             return Err(
@@ -105,18 +120,16 @@ impl Redactor {
     ) -> Result<Redacted> {
         request.check()?;
         // A name could be guessed from its hash.
-        let Redaction { attributes, names, reason } = request;
-        let likeness = || ("redact", &address.batch, attributes, names.len(), reason, precondition);
+        let Redaction { attributes, annotations, names, reason } = request;
+        let likeness = || ("redact", &address.batch, attributes, annotations, names.len(), reason, precondition);
         let receipt = &self.receipts.of(origin, &address.collection, likeness);
         let redacting = async {
             let unknown_attributes = self.unknown_attributes(address, attributes.clone()).await?;
             let job = &Job { actor: &origin.actor, address, request, precondition, receipt, unknown_attributes };
-            let mut progress = Progress::Going { after: 0, blanked: 0 };
+            let mut progress = Progress::Going(Reached::default());
             loop {
                 progress = match progress {
-                    Progress::Going { after, blanked } => {
-                        self.db.transact(|| self.attempt(job, after, blanked)).await?
-                    }
+                    Progress::Going(reached) => self.db.transact(|| self.attempt(job, &reached)).await?,
                     Progress::Done(redacted) => return Ok(redacted),
                 }
             }
@@ -165,25 +178,26 @@ impl Redactor {
 
     /// The log is searched outside the batch's turn, so other writers go on meanwhile. A name can only come to qualify
     /// through an erasure, so what was found is complete if there has been none since.
-    async fn attempt(&self, job: &Job<'_>, after: Seq, blanked: u64) -> Result<Plan<Progress>> {
+    async fn attempt(&self, job: &Job<'_>, reached: &Reached) -> Result<Plan<Progress>> {
         let Job { address, request, .. } = *job;
         let head = self.heads.get(address).await?;
-        if head.last_version == 0 {
-            return Err(no_batch(address));
-        }
         let is_wanted = |name: &FileName| request.takes_all_names() || request.names.contains(name);
         let named = &if request.names.is_empty() {
             Named::default()
         } else {
             self.fence_off_reads(&address.collection).await?;
-            self.log.entries_naming(address, is_wanted, after).await?
+            self.log.entries_naming(address, is_wanted, reached.entry).await?
         };
+        // A gate's refusal leaves a name under an id that has never had a batch.
+        if head.revision == 0 && named.names().next().is_none() {
+            return Err(no_batch(address));
+        }
         let _memory = self.memory.reserve(COPIES_OF_ENTRY * named.bytes as u64).await?;
         let plan = |mutation: Mutation, collection| async move {
             if mutation.before.erasures != head.erasures {
                 return Ok(Plan::Done(None));
             }
-            Ok(self.plan(job, mutation, collection, named, blanked).await?.map(Some))
+            Ok(self.plan(job, mutation, collection, named, reached).await?.map(Some))
         };
         let progress = self.heads.mutate_with(address, |_| COLLECTIONS.rows().at(&address.collection), plan).await?;
         Ok(progress.map_or(Plan::Again, Plan::Done))
@@ -195,7 +209,7 @@ impl Redactor {
         mut mutation: Mutation,
         collection: Option<CollectionRow>,
         named: &Named,
-        earlier_blanked: u64,
+        reached: &Reached,
     ) -> Result<Plan<Progress>> {
         receipt.check_unused().await?;
         if !self.heads.read_ended(&mut mutation).await? {
@@ -206,7 +220,8 @@ impl Redactor {
         mutation.trash_if_expired(&trash_delay_of(collection.as_ref()));
         let names = self.names_to_take(&mutation, request, named).await?;
         let has_all_receipts = self.receipts.redact(&mut mutation.write, address).await?;
-        let is_last = has_all_receipts && named.more_after.is_none();
+        let (file, rest) = self.redact_annotations(&mut mutation, &request.annotations, reached.file.as_ref()).await?;
+        let is_last = has_all_receipts && named.more_after.is_none() && rest == Rest::None;
 
         for life in mutation.kept_lives().map(|life| life.number).collect_vec() {
             mutation.turn_to(life);
@@ -228,17 +243,26 @@ impl Redactor {
 
         let attributes = request.attributes.iter().filter(|_| is_last).cloned().collect();
         let event = mutation.event(Action::Redact, actor).because(request.reason.as_ref());
-        let event = event.with(|facts| facts.attributes_removed = attributes);
+        let event = event.with(|facts| {
+            facts.attributes_removed = attributes;
+            facts.annotations_removed = request.annotations.iter().cloned().collect();
+        });
+        // Annotations go with the first write, so that one is logged even if no other follows.
+        let has_begun_annotations = reached.file.is_none() && file.is_some();
         let events = named.blank(&mut mutation.write, &(&address.collection).into(), &names, &event);
-        let blanked = earlier_blanked + events.iter().map(|event| event.record.facts.blanked.len() as u64).sum::<u64>();
+        let blanked = reached.blanked + events.iter().map(|event| event.record.facts.blanked.len() as u64).sum::<u64>();
         events
             .into_iter()
-            .filter(|event| is_last || !event.record.facts.blanked.is_empty())
+            .filter(|event| is_last || has_begun_annotations || !event.record.facts.blanked.is_empty())
             .for_each(|event| mutation.record(event));
         mutation.head.erasures += 1;
         mutation.schedule_compaction(mutation.now);
         if !is_last {
-            return Ok(mutation.finish(Progress::Going { after: named.more_after.unwrap_or(0), blanked }));
+            return Ok(mutation.finish(Progress::Going(Reached {
+                entry: named.more_after.unwrap_or(0),
+                blanked,
+                file,
+            })));
         }
         let version = mutation.head.life.as_ref().map(|life| life.version);
         let unknown_attributes = job.unknown_attributes.clone();
