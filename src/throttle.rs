@@ -1,4 +1,4 @@
-//! Holds background copying to a rate, so that it leaves the disk to requests.
+//! Holds background work back, so that it leaves the disk and the cores to requests.
 
 use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
@@ -29,5 +29,43 @@ impl Throttle {
         if until > now + SHORTEST_SLEEP {
             tokio::time::sleep_until(until).await;
         }
+    }
+}
+
+/// Tells whether uploads are keeping the server busy. One whose client is slow does not. Clones share their state.
+#[derive(Clone, Default)]
+pub struct Traffic(Arc<Mutex<Option<Instant>>>);
+
+/// One upload's part in the traffic, until it is dropped.
+pub struct Flow(Traffic);
+
+impl Traffic {
+    const BUSY_FOR: Duration = Duration::from_millis(20);
+    const LONGEST_WAIT: Duration = Duration::from_millis(200);
+
+    pub fn flow(&self) -> Flow {
+        Flow(self.clone())
+    }
+
+    /// Waits for a gap between uploads, but not for long.
+    pub async fn lull(&self) {
+        let give_up = Instant::now() + Self::LONGEST_WAIT;
+        let is_busy = || self.0.lock().is_some_and(|last_bytes| last_bytes.elapsed() < Self::BUSY_FOR);
+        while is_busy() && Instant::now() < give_up {
+            tokio::time::sleep(Self::BUSY_FOR).await;
+        }
+    }
+}
+
+impl Flow {
+    pub fn note_bytes(&self) {
+        *self.0.0.lock() = Some(Instant::now());
+    }
+}
+
+/// Any other upload that is under way says so again with its next bytes.
+impl Drop for Flow {
+    fn drop(&mut self) {
+        *self.0.0.lock() = None;
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     memory::{Memory, Reservation},
     model::{Blob, FileName, Media, Time, limits},
     packs::{BUFFER_BYTES, Draft, Spool},
+    throttle::Flow,
 };
 
 /// What an upload gets when the budget has no room for large buffers.
@@ -33,6 +34,7 @@ pub struct Staging {
     list: Reservation,
     list_bytes: u64,
     _buffers: Option<Reservation>,
+    flow: Flow,
     /// The first bytes of the open file.
     start: Vec<u8>,
     bytes: u64,
@@ -76,6 +78,7 @@ impl Staging {
             list: memory.for_intake(),
             list_bytes: 0,
             _buffers: buffers,
+            flow: spool.traffic.flow(),
             start: Vec::new(),
             bytes: 0,
         }
@@ -83,6 +86,7 @@ impl Staging {
 
     /// Adds to the open file.
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.flow.note_bytes();
         self.bytes += bytes.len() as u64;
         check_upload_size(self.bytes, self.max_bytes)?;
         self.start.extend_from_slice(&bytes[..bytes.len().min(media::SNIFF_BYTES - self.start.len())]);

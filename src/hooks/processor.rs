@@ -20,6 +20,7 @@ use crate::{
     error::{Error, Refusal},
     log::FeedItem,
     model::{Action, Address, Annotation, Clock, CollectionName, Digest, FileEntry, json, limits},
+    throttle::Traffic,
 };
 
 const ATTEMPTS: u32 = 3;
@@ -33,6 +34,7 @@ const GATHER_FOR: Duration = Duration::from_secs(1);
 pub struct Processor {
     pub program: Arc<Program>,
     pub clock: Clock,
+    pub traffic: Traffic,
     pub heads: Arc<Heads>,
     pub reader: Arc<Reader>,
     pub downloads: Arc<Downloads>,
@@ -194,6 +196,8 @@ impl Processor {
         let FileEntry { name, version, file } = entry;
         let Address { collection, batch, .. } = address;
         let slot = self.program.slot().await;
+        // Reading the file and starting a process are the server's own work, which no low priority covers.
+        self.traffic.lull().await;
         // A row outlives the version that wrote it, for as long as a later one shows it.
         let (_, kept) = self.heads.life(address, *life).await?.ok_or(Setback::Gone)?;
         let at = At::Version(kept.oldest_version.max(*version));

@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::{Caching, Error, Result};
-use crate::disk;
+use crate::{disk, throttle::Traffic};
 
 const SMALL_UPLOAD_BYTES: u64 = 1 << 20;
 /// That a larger upload is refused says little about the disk.
@@ -31,6 +31,7 @@ pub struct Spool {
     refused_bytes: Arc<AtomicU64>,
     /// A file that is sent on to a bucket is read again.
     pub caching: Caching,
+    pub traffic: Traffic,
 }
 
 impl Spool {
@@ -43,6 +44,7 @@ impl Spool {
             reserve_bytes: Arc::new(reserve_bytes),
             refused_bytes: Arc::default(),
             caching: Caching::Keep,
+            traffic: Traffic::default(),
         })
     }
 

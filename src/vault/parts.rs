@@ -152,7 +152,15 @@ impl Parts {
         });
         let search = part!(Search { db, clock, memory, reader, annotations, log });
         let processors = settings.hooks.processors.iter().map(|program| {
-            Arc::new(part!(Processor { program, clock, heads, reader, downloads, annotator })) as Arc<dyn Follower>
+            Arc::new(part!(Processor {
+                program,
+                clock,
+                traffic: spool.traffic.clone(),
+                heads,
+                reader,
+                downloads,
+                annotator
+            })) as Arc<dyn Follower>
         });
         let followers = processors.chain(settings.hooks.webhooks.clone()).collect();
         let hooks =
