@@ -15,7 +15,10 @@ use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
 use super::{Follower, Hook, HookKind, program::Program, webhook::Webhook};
-use crate::model::{HookName, Scope, quoted};
+use crate::{
+    media,
+    model::{HookName, Scope, quoted},
+};
 
 #[derive(Clone, Default)]
 pub struct HookFile {
@@ -75,14 +78,19 @@ struct TypePrefix(String);
 impl TryFrom<String> for TypePrefix {
     type Error = String;
 
-    /// An extension such as `pdf` would match nothing.
+    /// An extension such as `pdf`, or a type that no content is given, would match nothing.
     fn try_from(text: String) -> Result<Self, String> {
         let prefix = text.trim_end_matches("*/*").trim_end_matches('*').to_ascii_lowercase();
-        let family = prefix.split('/').next().unwrap_or_default();
-        let is_type = ["", "application", "audio", "font", "image", "text", "video"].contains(&family);
-        is_type
-            .then_some(Self(prefix))
-            .ok_or(format!("{} starts no type; write image/ or application/pdf", quoted(&text)))
+        let (family, subtype) = prefix.split_once('/').unwrap_or((&prefix, ""));
+        let is_open = subtype.is_empty() || text.ends_with(['*', '.', '-']);
+        if !["", "application", "audio", "font", "image", "text", "video"].contains(&family) {
+            Err(format!("{} starts no type; write image/ or application/pdf", quoted(&text)))
+        } else if is_open || media::is_detected(&prefix) {
+            Ok(Self(prefix))
+        } else {
+            let advice = "store such a file to see its content_type, or end the start of a type with *";
+            Err(format!("a type is told from the content, and none is {}; {advice}", quoted(&text)))
+        }
     }
 }
 
@@ -93,7 +101,7 @@ fn web_url<'de, D: Deserializer<'de>>(input: D) -> Result<Url, D::Error> {
 
 fn secret<'de, D: Deserializer<'de>>(input: D) -> Result<standardwebhooks::Webhook, D::Error> {
     let variable = String::deserialize(input)?;
-    if variable.starts_with("whsec_") {
+    if variable.starts_with("whsec_") || !variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         return Err(de::Error::custom("secret_env takes the name of an environment variable, not the secret"));
     }
     let refuse = |cause| de::Error::custom(format!("the environment variable {} {cause}", quoted(&variable)));

@@ -8,6 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
     time::{Instant, sleep, timeout, timeout_at},
 };
@@ -29,6 +30,8 @@ const BEAT: Duration = Duration::from_secs(1);
 const LONGEST_SAVE: Duration = Duration::from_secs(4);
 pub const PATIENCE: Duration = Duration::from_secs(6);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+/// A change that has come to this pause may be refused for good, so it lets other batches pass.
+const STUCK_BACKOFF: Duration = Duration::from_secs(2);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// More changes are read while fewer than this many wait.
 const WINDOW: usize = 1000;
@@ -150,6 +153,7 @@ impl Hooks {
     ) -> Result<()> {
         let mut window = Window::default();
         let mut running = JoinSet::new();
+        let places = Arc::new(Semaphore::new(follower.hook().concurrency));
         let mut read_to = progress.row.lock().last_seq;
         let mut next_read = Instant::now();
         loop {
@@ -165,10 +169,10 @@ impl Hooks {
             if window.unfinished.is_empty() {
                 return Ok(());
             }
-            while running.len() < follower.hook().concurrency
+            while let Ok(place) = places.clone().try_acquire_owned()
                 && let Some((_, change)) = window.ready.pop_first()
             {
-                running.spawn(insist(follower.clone(), collection.clone(), change, progress.clone()));
+                running.spawn(insist(follower.clone(), collection.clone(), (change, place), progress.clone()));
             }
             if let Ok(Some(ended)) = timeout_at(next_read, running.join_next()).await {
                 // After a panic, the next run begins again from the saved position.
@@ -188,9 +192,10 @@ enum Saving {
 async fn insist(
     follower: Arc<dyn Follower>,
     collection: CollectionName,
-    change: Change,
+    (change, place): (Change, OwnedSemaphorePermit),
     progress: Progress,
 ) -> FeedItem {
+    let mut place = Some(place);
     let mut backoff = FIRST_BACKOFF;
     while let Err(error) = follower.clone().follow(&collection, &change, &progress).await {
         let hook = follower.hook().name.as_str();
@@ -202,6 +207,8 @@ async fn insist(
             "a hook failed, and will be tried again"
         );
         progress.note_error(format!("entry {}: {error}", change.0.seq));
+        // One at a time is a promise of order.
+        place.take_if(|_| backoff >= STUCK_BACKOFF && follower.hook().concurrency > 1);
         sleep(backoff.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
         backoff = (2 * backoff).min(LONGEST_BACKOFF);
     }

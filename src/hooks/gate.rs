@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::program::{Exit, Failure, Program, Subject, one_line};
 use crate::{
@@ -61,8 +62,12 @@ impl Screen for Gates {
                     content_type: staged.content_type,
                     blob: staged.blob,
                 };
-                verdict(gate.slot().await.run(&subject, pieces(input)).await)
-                    .map_err(|objection| (name.clone(), objection))
+                // A request that waits keeps its connection, which other collections need too.
+                let judged = match timeout(gate.timeout, gate.slot()).await {
+                    Ok(slot) => verdict(slot.run(&subject, pieces(input)).await),
+                    Err(_) => Err(Objection::Broken(format!("it was busy with other files for {:?}", gate.timeout))),
+                };
+                judged.map_err(|objection| (name.clone(), objection))
             };
             let judging = stream::iter(inputs).map(judge).buffer_unordered(gate.hook.concurrency);
             if let Err((name, objection)) = judging.try_collect::<()>().await {
@@ -88,7 +93,8 @@ impl Gates {
     ) -> Result<Error> {
         let now = self.clock.now();
         let mut event = Event::new(Action::Refused, &origin.actor, now)
-            .naming([name])
+            // Only a name under a batch can be redacted.
+            .naming(edit.batch.as_ref().map(|_| name))
             .with(|facts| facts.hook = Some(gate.clone()));
         event.record.batch = edit.batch.clone();
         let refusal = match objection {
@@ -116,13 +122,10 @@ impl Gates {
 fn verdict(ran: std::result::Result<Exit, Failure>) -> std::result::Result<(), Objection> {
     match ran {
         Ok(Exit { status, .. }) if status.success() => Ok(()),
+        Ok(Exit { status, output, .. }) if status.code() == Some(1) => Err(Objection::Refused(one_line(&output))),
         Ok(Exit { status, output, errors }) => {
             let words = one_line(&[output, errors].join(&b'\n'));
-            Err(if status.code() == Some(1) {
-                Objection::Refused(words)
-            } else {
-                Objection::Broken(format!("it ended with {status}. {words}").trim().into())
-            })
+            Err(Objection::Broken(format!("it ended with {status}. {words}").trim().into()))
         }
         Err(Failure::Input(fault)) => Err(Objection::Fault(fault)),
         Err(failure) => Err(Objection::Broken(failure.to_string())),

@@ -11,6 +11,6 @@ mod tiff;
 pub use self::{
     ffmpeg::{demuxer, poster},
     probe::{has_media, probe},
-    sniff::{SNIFF_BYTES, content_type, is_safe_inline},
+    sniff::{SNIFF_BYTES, content_type, is_detected, is_safe_inline},
     thumbnail::{MAX_DECODED_BYTES, Unviewable, can_decode, thumbnail},
 };

@@ -17,6 +17,12 @@ pub fn content_type(start: &[u8]) -> &'static str {
     }
 }
 
+/// Whether any content is given this type.
+pub fn is_detected(content_type: &str) -> bool {
+    [UNKNOWN, "text/plain", "image/svg+xml", "audio/mp4"].contains(&content_type)
+        || infer::is_mime_supported(content_type)
+}
+
 /// Whether a browser may show this type on our origin: it cannot carry a script that would run there.
 pub fn is_safe_inline(content_type: &str) -> bool {
     match content_type.split_once('/') {

@@ -88,8 +88,20 @@ pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
-    // Only the Turkish İ has a lower case of two letters, whose second is its dot.
-    text.nfkc().flat_map(char::to_uppercase).flat_map(|letter| letter.to_lowercase().take(1)).nfkc().collect()
+    let mut folded = String::with_capacity(text.len());
+    // Nothing combines across a space, and most words take the quick way.
+    for word in text.split_inclusive(' ') {
+        if word.is_ascii() {
+            folded.push_str(word);
+        } else {
+            // Only the Turkish İ has a lower case of two letters, whose second is its dot.
+            folded.extend(
+                word.nfkc().flat_map(char::to_uppercase).flat_map(|letter| letter.to_lowercase().take(1)).nfkc(),
+            );
+        }
+    }
+    folded.make_ascii_lowercase();
+    folded
 }
 
 /// Sorts by kind, and then as the values do. It has no NUL.

@@ -18,6 +18,8 @@ use crate::{
 
 /// Small batches are read together, up to this many files.
 const FILES_AT_ONCE: usize = 1000;
+/// A page may be full long before the end of what was judged for it, so each step aims at this much text.
+const JUDGED_BYTES: usize = 2 << 20;
 
 pub struct FoundFile {
     pub batch: BatchId,
@@ -123,15 +125,17 @@ impl Search {
         walk: &mut Walk<'_>,
         unfinished: &mut Option<(Position, FileName)>,
     ) -> Result<Reserved<Vec<Stretch>>> {
+        let is_judging = !filters.1.annotations.is_empty();
+        let at_once = if is_judging { walk.judged_at_once } else { FILES_AT_ONCE };
         let (places, after): (Vec<(Position, bool)>, _) = match unfinished.take() {
             Some((position, name)) => (vec![(position, true)], Some(name)),
             None => {
-                let steps = walk.next_group(weight, FILES_AT_ONCE as u64).await?;
+                let steps = walk.next_group(weight, at_once as u64).await?;
                 (steps.into_iter().map(|step| (step.position, step.found.is_some())).collect(), None)
             }
         };
         // Batches that are read together are read whole, even if one has grown since it was listed.
-        let files = Selection::Page { after, limit: if places.len() == 1 { FILES_AT_ONCE } else { limits::FILES } };
+        let files = Selection::Page { after, limit: if places.len() == 1 { at_once } else { limits::FILES } };
         let wanted = places.iter().filter(|(_, is_wanted)| *is_wanted);
         let queries: Vec<_> = wanted
             .map(|(position, _)| Query { batch: position.batch.clone(), at: At::Current, files: files.clone() })
@@ -146,8 +150,10 @@ impl Search {
             };
             places.into_iter().map(stretch).collect::<Vec<_>>()
         });
-        if !filters.1.annotations.is_empty() {
+        if is_judging {
             Box::pin(self.judge_annotations(filters, &mut stretches)).await?;
+            let bytes: usize = stretches.iter().map(|stretch| stretch.judged.bytes).sum();
+            walk.judged_at_once = (at_once * JUDGED_BYTES / bytes.max(1)).clamp(1, FILES_AT_ONCE.min(4 * at_once));
         }
         Ok(stretches)
     }

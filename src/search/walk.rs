@@ -16,6 +16,7 @@ use crate::{
 };
 
 const LARGEST_CHUNK_ROWS: usize = 1000;
+const FIRST_JUDGED: usize = 16;
 
 pub struct Step {
     pub position: Position,
@@ -31,6 +32,8 @@ pub struct Walk<'a> {
     listings: VecDeque<Listing>,
     steps: VecDeque<Step>,
     chunk_rows: usize,
+    /// The files of the next step of a search of annotations, whose sizes it learns as it goes.
+    pub judged_at_once: usize,
 }
 
 impl<'a> Walk<'a> {
@@ -42,7 +45,7 @@ impl<'a> Walk<'a> {
         listings: VecDeque<Listing>,
         chunk_rows: usize,
     ) -> Self {
-        Self { search, collection, filter, listings, steps: VecDeque::new(), chunk_rows }
+        Self { search, collection, filter, listings, steps: VecDeque::new(), chunk_rows, judged_at_once: FIRST_JUDGED }
     }
 
     pub async fn next(&mut self) -> Result<Option<Step>> {

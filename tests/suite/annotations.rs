@@ -239,6 +239,45 @@ fn a_copy_and_a_move_bring_annotations_of_their_own_and_replace_none() {
 }
 
 #[test]
+fn a_file_that_is_moved_back_has_its_annotations_as_they_are_now() {
+    let server = Server::start();
+    let take = |to: &str, from: &str| {
+        server
+            .patch(&format!("batches/{to}"), json!({"files": {"f": {"from": {"batch": from, "remove": true}}}}))
+            .is(200)
+    };
+    server.store("a", [("f", "x")]);
+    annotate(&server, "a", "f", "old");
+    server.put("batches/a/annotations/faces/f").json(json!({})).is(204);
+    take("b", "a");
+    server.post("batches/b/redact").json(json!({"annotations": ["ocr"]})).is(200);
+    annotate(&server, "b", "f", "new");
+    server.delete("batches/b/annotations/faces/f").is(204);
+    take("a", "b");
+    assert_eq!(
+        server.json("batches/a?annotations=ocr,faces")["files"][0]["annotations"],
+        json!({"ocr": {"text": "new"}})
+    );
+    server.delete("batches/a/annotations/ocr/f").is(204);
+    server.get("batches/a/annotations/ocr/f").refused(404, "redacted");
+    server.assert_sound();
+}
+
+#[test]
+fn a_short_page_reads_few_of_many_long_annotations() {
+    let server = Server::start();
+    let originals = pages("long", 300, 10);
+    server.store("a", &originals);
+    originals.keys().for_each(|name| annotate(&server, "a", name, &"é word ".repeat(10_000)));
+    let calls = |limit| {
+        let page = server.get(&format!("files?annotation=ocr.text~=WORD&limit={limit}")).is(200);
+        page.index_calls().split(['=', ' ']).find_map(|word| word.parse::<u64>().ok()).unwrap()
+    };
+    assert!(3 * calls(1) < calls(300));
+    assert_eq!(server.all("files?annotation=ocr.text~=É&limit=70").as_array().unwrap().len(), 300);
+}
+
+#[test]
 fn a_search_judges_a_top_level_field() {
     let server = Server::start();
     server.post("batches/a?attribute=kind=bill").files([("1", "1"), ("2", "2"), ("3", "3"), ("4", "4")]).is(201);

@@ -77,7 +77,9 @@ for name, text in ('p1.png', 'Invoice for the\\nwindscreen'), ('p2.tiff', 'Polic
 
     server.patch("batches/a", json!({"rename": {"p2.tiff": "report.tiff"}, "remove": ["p1.png"]})).is(200);
     let location = crate::snapshots::take(&server, "s");
-    let query = format!("SELECT batch, name, kind, annotation->>'text' FROM '{location}/annotations.parquet'");
+    let query = format!(
+        "SELECT batch, name, kind, annotation->>'text' FROM '{location}/annotations.parquet' JOIN '{location}/files.parquet' USING (collection, batch, blake3)"
+    );
     let found = shell(&pictures, "python3 -c 'import duckdb, os; print(duckdb.sql(os.environ[\"Q\"]).fetchall())'")
         .env("Q", query)
         .succeeds();

@@ -200,3 +200,14 @@ fn watch_goes_on_from_its_state_and_stops_at_a_restore() {
     assert!(watch(&restored, "").exits(5).1.contains("has been restored"));
     assert_eq!(pluck(&restored.json("changes?limit=3")["items"], "batch"), json!([null, "a", "0"]));
 }
+
+#[test]
+fn a_token_that_is_revoked_during_a_wait_learns_nothing_more() {
+    let server = Server::start();
+    server.store("a", [("f", "x")]);
+    let waiting = server.grant("reader", "claims", &["read"]).open("GET", "changes?after=2&wait=30", "");
+    std::thread::sleep(Duration::from_millis(300));
+    server.delete("/v1/tokens/reader").is(204);
+    server.store("later", [("f", "x")]);
+    assert!(read_to_end(waiting).starts_with("HTTP/1.1 401"));
+}

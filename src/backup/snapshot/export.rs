@@ -1,9 +1,8 @@
 //! The rows of one instant that a snapshot keeps, and what they mean.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
-use itertools::Itertools;
 
 use crate::{
     backup::batch_rows::BatchRows,
@@ -11,7 +10,7 @@ use crate::{
     error::Result,
     index::Row,
     log::LogName,
-    model::{Address, Batch, CollectionName, ColumnName, CounterRow, Digest, File, FileEntry, FileName, PackId, Time},
+    model::{Address, Batch, CollectionName, ColumnName, CounterRow, Digest, File, FileEntry, PackId, Time},
     schema::{
         ANNOTATION_PARTS, AnnotationKey, COLLECTIONS, COUNTERS, DAMAGED_BATCHES, Gatherer, LOG_HEADS, OUTBOX,
         RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_ERASE, TO_REPACK, UPLOADS_BY_EXPIRY,
@@ -30,10 +29,9 @@ pub enum Item {
     Collection(CollectionName),
 }
 
-/// An annotation of a batch that a reader would see, with the current files that have its content.
+/// An annotation of a content that a reader would see.
 pub struct Annotated {
     pub address: Address,
-    pub names: Vec<FileName>,
     pub key: AnnotationKey,
     pub at: Time,
     pub text: Bytes,
@@ -47,13 +45,13 @@ pub struct Export {
     gatherer: Gatherer<BatchRows>,
     /// The parts that have come of an annotation's text.
     text: Vec<u8>,
-    /// The current names of each content, in the batch whose annotations are coming.
-    names: Option<(Address, HashMap<Digest, Vec<FileName>>)>,
+    /// The current contents of the batch whose annotations are coming.
+    contents: Option<(Address, HashSet<Digest>)>,
 }
 
 impl Export {
     pub fn new(at: Time, collections: Option<BTreeSet<CollectionName>>) -> Self {
-        Self { at, collections, gatherer: Gatherer::default(), text: Vec::new(), names: None }
+        Self { at, collections, gatherer: Gatherer::default(), text: Vec::new(), contents: None }
     }
 
     /// Drops the rows that a snapshot leaves out, and returns what the others complete.
@@ -98,19 +96,12 @@ impl Export {
         }
         self.text.extend_from_slice(&part.0);
         row.bytes().filter(|bytes| *bytes == self.text.len() as u64)?;
-        self.names.take_if(|(address, _)| *address != rows.address);
-        let (address, names) = self.names.get_or_insert_with(|| {
-            let names = found.current().filter_map(|(name, _, file)| Some((file?.blob.blake3, name.clone())));
-            (rows.address.clone(), names.into_group_map())
+        self.contents.take_if(|(address, _)| *address != rows.address);
+        let (address, contents) = self.contents.get_or_insert_with(|| {
+            (rows.address.clone(), found.current().filter_map(|(_, _, file)| Some(file?.blob.blake3)).collect())
         });
-        let names = names.get(&key.0)?.clone();
-        Some(Annotated {
-            address: address.clone(),
-            names,
-            key,
-            at: row.at,
-            text: std::mem::take(&mut self.text).into(),
-        })
+        contents.get(&key.0)?;
+        Some(Annotated { address: address.clone(), key, at: row.at, text: std::mem::take(&mut self.text).into() })
     }
 
     pub fn finish(&mut self) -> Vec<Item> {

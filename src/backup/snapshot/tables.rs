@@ -59,7 +59,6 @@ const FILES_SCHEMA: &str = "message files {
 const ANNOTATIONS_SCHEMA: &str = "message annotations {
     required binary collection (STRING);
     required binary batch (STRING);
-    required binary name (STRING);
     required binary blake3 (STRING);
     required binary kind (STRING);
     required int64 annotated_at (TIMESTAMP(MICROS, true));
@@ -147,21 +146,15 @@ impl Tables {
         Ok(())
     }
 
-    pub fn add_annotation(
-        &mut self,
-        Annotated { address, names, key: (digest, kind), at, text }: &Annotated,
-    ) -> Result<()> {
-        names.iter().try_for_each(|name| {
-            self.annotations.push([
-                address.collection.as_str().into(),
-                address.batch.as_str().into(),
-                name.as_str().into(),
-                digest.to_string().into(),
-                kind.as_str().into(),
-                (*at).into(),
-                Cell::Bytes(text.clone()),
-            ])
-        })
+    pub fn add_annotation(&mut self, Annotated { address, key: (digest, kind), at, text }: &Annotated) -> Result<()> {
+        self.annotations.push([
+            address.collection.as_str().into(),
+            address.batch.as_str().into(),
+            digest.to_string().into(),
+            kind.as_str().into(),
+            (*at).into(),
+            Cell::Bytes(text.clone()),
+        ])
     }
 
     pub fn add_counter(

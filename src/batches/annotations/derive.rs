@@ -7,7 +7,7 @@ use crate::{
     batches::Mutation,
     collections::policy_of,
     db::Plan,
-    error::{Refusal, Result},
+    error::{Error, Refusal, Result},
     model::{Action, Actor, Address, Annotation, AnnotationKind, FileEntry, HookName, RandomId},
     schema::{ANNOTATIONS, AnnotationKey, AnnotationRow, AnnotationState, COLLECTIONS, FILES, LifeNumber},
 };
@@ -51,16 +51,22 @@ impl Annotator {
 
     /// Stores results for files of different contents, and returns how many it has recorded as failed. It drops one
     /// whose file has gone meanwhile, or has been annotated or redacted.
-    pub async fn store_derived(&self, job: &Underived, mut results: Vec<Derived>) -> Result<u64> {
+    pub async fn store_derived(&self, job: &Underived, results: Vec<Derived>) -> Result<u64> {
+        let is_full = |error: &Error| error.refusal() == Some(Refusal::QuotaExceeded);
         match self.try_store(job, &results).await {
-            Err(full) if full.refusal() == Some(Refusal::QuotaExceeded) => {
-                for Derived { outcome, .. } in results.iter_mut().filter(|result| result.outcome.is_ok()) {
-                    *outcome = Err(full.to_string());
-                }
-                self.try_store(job, &results).await
-            }
-            outcome => outcome,
+            Err(error) if is_full(&error) => {}
+            outcome => return outcome,
         }
+        let mut failures = 0;
+        for result in results {
+            failures += match self.try_store(job, std::slice::from_ref(&result)).await {
+                Err(error) if is_full(&error) => {
+                    self.try_store(job, &[Derived { outcome: Err(error.to_string()), ..result }]).await?
+                }
+                outcome => outcome?,
+            };
+        }
+        Ok(failures)
     }
 
     async fn try_store(&self, job @ Underived { address, .. }: &Underived, results: &[Derived]) -> Result<u64> {

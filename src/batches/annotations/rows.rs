@@ -23,13 +23,29 @@ pub fn check_kinds(count: usize) -> Result<()> {
 /// In each of these, `before` is the row as it was read with the head or after it.
 impl Mutation {
     pub fn set_annotation(&mut self, key: &AnnotationKey, before: Option<&AnnotationRow>, text: Option<&Annotation>) {
+        self.put_annotation(key, before, text, false);
+    }
+
+    /// Takes over an annotation of another batch, with the mark of its redaction there.
+    pub fn put_annotation(
+        &mut self,
+        key: &AnnotationKey,
+        before: Option<&AnnotationRow>,
+        text: Option<&Annotation>,
+        was_redacted: bool,
+    ) {
         let bytes = text.map_or(&[][..], |text| text.as_str().as_bytes());
         let parts = ANNOTATION_PARTS.of_life(&self.address, self.life().number).under(key);
         for (part, number) in bytes.chunks(ANNOTATION_PART_BYTES).zip(0..) {
             self.write.put(parts.at(&number), &AnnotationPart(Bytes::copy_from_slice(part)));
         }
         let state = text.map_or(AnnotationState::Absent, |_| AnnotationState::Stored { bytes: bytes.len() as u64 });
-        self.replace_annotation(key, before, (state, before.is_some_and(|row| row.was_redacted)), self.now);
+        self.replace_annotation(
+            key,
+            before,
+            (state, was_redacted || before.is_some_and(|row| row.was_redacted)),
+            self.now,
+        );
     }
 
     pub fn fail_annotation(

@@ -7,16 +7,18 @@ use itertools::Itertools;
 use super::{Committer, sources::Source};
 use crate::{
     batches::{
-        Mutation, Place,
+        At, Mutation, Place, Query, Selection,
         annotations::{check_kinds, make_room},
     },
     error::Result,
     memory::Reservation,
+    model::{Address, Digest},
     schema::AnnotationRow,
 };
 
 impl Committer {
-    /// Tells whether there were any. One that the batch has of its own stays, and so does a redaction of that.
+    /// Tells whether there were any. The batch's own stay, and so do its redactions. But a file that is moved back
+    /// brings its annotations as they are now, in place of those that only old versions have.
     pub(super) async fn carry_annotations(
         &self,
         sources: &[Source],
@@ -33,23 +35,38 @@ impl Committer {
         // A processor's failure is neither carried nor in the way.
         let counts = |row: &AnnotationRow| row.bytes().is_some() || row.was_redacted;
         offered.retain(|(_, row)| counts(row));
-        let contents: HashSet<_> = offered.iter().map(|(place, _)| place.key.0).collect();
+        let moved: HashSet<_> = sources.iter().flat_map(Source::moved_contents).collect();
+        let contents = offered.iter().map(|(place, _)| place.key.0).chain(moved.iter().copied()).collect();
         let own = self.annotations.rows_of(&mutation.address, mutation.life().number, &contents).await?;
-        let new = offered.into_iter().filter(|(place, _)| !own.get(&place.key).is_some_and(counts));
-        let new = new.unique_by(|(place, _)| place.key.clone()).collect_vec();
+        let with_text = own.iter().filter(|(_, row)| row.bytes().is_some());
+        let mut outdated: HashSet<_> =
+            with_text.map(|(key, _)| key).filter(|(digest, _)| moved.contains(digest)).collect();
+        if !outdated.is_empty() {
+            let current = self.current_contents(&mutation.address).await?;
+            outdated.retain(|(digest, _)| !current.contains(digest));
+        }
+        let stays = |key| own.get(key).is_some_and(counts) && !outdated.contains(key);
+        let new = offered.iter().filter(|(place, _)| !stays(&place.key)).unique_by(|(place, _)| &place.key);
+        let new = new.cloned().collect_vec();
 
-        let all = own.iter().chain(new.iter().map(|(place, row)| (&place.key, row)));
+        let kept = own.iter().filter(|(key, _)| !outdated.contains(key));
+        let all = kept.chain(new.iter().map(|(place, row)| (&place.key, row)));
         let kinds = all.filter(|(_, row)| row.bytes().is_some()).counts_by(|((digest, _), _)| digest);
         kinds.into_values().try_for_each(check_kinds)?;
         let bytes = new.iter().filter_map(|(_, row)| row.bytes()).sum();
         make_room(memory, (new.len(), bytes), "take fewer at a time").await?;
+        let has_changed = !new.is_empty() || !outdated.is_empty();
         for ((Place { key, .. }, row), text) in new.iter().zip(self.annotations.texts(&new).await?) {
-            match text {
-                Some(text) => mutation.set_annotation(key, own.get(key), Some(&text)),
-                None if row.was_redacted => mutation.redact_annotation(key, own.get(key)),
-                None => {}
-            }
+            outdated.remove(key);
+            mutation.put_annotation(key, own.get(key), text.as_ref(), row.was_redacted);
         }
-        Ok(!new.is_empty())
+        outdated.into_iter().for_each(|key| mutation.set_annotation(key, own.get(key), None));
+        Ok(has_changed)
+    }
+
+    async fn current_contents(&self, Address { collection, batch, .. }: &Address) -> Result<HashSet<Digest>> {
+        let query = Query { batch: batch.clone(), at: At::Current, files: Selection::All };
+        let reading = self.reader.look_up(collection, &query, |_| None).await?;
+        Ok(reading.files.entries.iter().map(|entry| entry.file.blob.blake3).collect())
     }
 }

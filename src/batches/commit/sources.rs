@@ -50,6 +50,10 @@ impl Source {
         self.files.iter().map(|taken| (taken.life, taken.blob.blake3)).into_grouping_map().collect()
     }
 
+    pub fn moved_contents(&self) -> impl Iterator<Item = Digest> {
+        self.files.iter().filter(|taken| taken.remove).map(|taken| taken.blob.blake3)
+    }
+
     pub fn gives_up_any(&self) -> bool {
         self.files.iter().any(|taken| taken.remove)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::{Json, extract::State};
+use axum::{extract::FromRequestParts, http::request::Parts};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -43,6 +44,7 @@ pub struct FeedParams {
 )]
 pub async fn list_changes(
     State(app): Shared,
+    mut request: Parts,
     Authenticated(caller): Authenticated,
     Segments(CollectionPath { collection }): Segments<CollectionPath>,
     Params(FeedParams { after, epoch, limit, wait }): Params<FeedParams>,
@@ -54,5 +56,11 @@ pub async fn list_changes(
     })?;
     let query =
         FeedQuery { after: after.unwrap_or(After::Entry(0)), epoch, limit: params::paging(limit, None)?.limit, wait };
-    Ok(Json(reader.changes(&query, &app.stopping).await?))
+    let page = reader.changes(&query, &app.stopping).await?;
+    if !wait.is_zero() {
+        // The token may have been revoked meanwhile.
+        let Authenticated(caller) = Authenticated::from_request_parts(&mut request, &app).await?;
+        app.vault.as_reader(&caller, &collection)?;
+    }
+    Ok(Json(page))
 }

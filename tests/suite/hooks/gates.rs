@@ -4,7 +4,8 @@ use super::{assert_all_end, lines_of, status, table};
 use crate::{support::*, tus};
 
 const VIRUS: &str = "X5O!P%@AP-test-virus";
-const SCANNER: &str = "if grep -q test-virus; then echo \"stream: $BATCHVAULT_NAME FOUND\"; exit 1; fi";
+const SCANNER: &str =
+    "if grep -q test-virus; then echo \"stream: $BATCHVAULT_NAME FOUND\"; echo at /opt/scan >&2; exit 1; fi";
 
 #[test]
 fn a_gate_sees_every_way_in_and_a_refusal_stores_nothing() {
@@ -33,11 +34,14 @@ fn a_gate_sees_every_way_in_and_a_refusal_stores_nothing() {
     ];
     let count = ways.len();
     for way in ways {
-        assert_eq!(way.refused(422, "the gate \"virus\" refused \"bad\": stream: bad FOUND")["code"], "refused");
+        let problem = way.refused(422, "the gate \"virus\" refused \"bad\": stream: bad FOUND");
+        assert!(problem["code"] == "refused" && !problem.to_string().contains("/opt/scan"));
     }
     assert_eq!((server.pack_count(), pluck(&server.all("batches?"), "version")), (packs, json!([1])));
     assert_eq!(server.json("/v1/collections/ungated/batches/a")["version"], 1);
-    assert_eq!(pluck(&server.all("events?action=refused&name=bad"), "hook"), json!(vec!["virus"; count]));
+    assert_eq!(pluck(&server.all("events?action=refused"), "hook"), json!(vec!["virus"; count]));
+    // Under no batch, nothing could redact the name.
+    assert_eq!(server.all("events?action=refused&name=bad").as_array().unwrap().len(), count - 1);
     assert_eq!(pluck(&server.json("changes")["items"], "action"), json!(["create_collection", "write"]));
 
     // The id has never had a batch, and the log still has a name under it.
@@ -70,4 +74,16 @@ fn a_broken_gate_refuses_and_tells_only_the_operator_why() {
     assert_eq!(server.all("events?action=refused").as_array().unwrap().len(), 5);
     server.put("batches/a/files/hasty").body(noise(0, 3_000_000)).is(201);
     assert_all_end(&lines_of(&folder, "left"));
+}
+
+#[test]
+fn uploads_do_not_pile_up_before_a_gate_that_hangs() {
+    let folder = temp_dir();
+    let mut server = Server::start();
+    let hanging = table("gate", "g", "echo >> runs; sleep 600", "timeout_seconds = 1\nconcurrency = 1");
+    server.set_hooks(&folder, &hanging);
+    in_parallel(20, |number| {
+        server.put(&format!("batches/{number}/files/f")).body("x").refused(503, "could not check")
+    });
+    assert!(lines_of(&folder, "runs").len() < 10);
 }

@@ -45,6 +45,8 @@ fn a_bad_hooks_file_stops_the_start_with_its_line_and_cause() {
         (format!("{gate}timeout = 5"), 5, "unknown field `timeout`"),
         (format!("{gate}timeout_seconds = 0"), 5, "nonzero"),
         (format!("{gate}types = ['pdf']"), 5, "application/pdf"),
+        (format!("{gate}types = ['image/*', 'application/vnd.ms-', 'image/jpg']"), 5, "none is \"image/jpg\""),
+        (webhook.replace("SECRET", "c2VjcmV0cw=="), 5, "not the secret"),
         (format!("{gate}\n{}", webhook.replace("'w'", "'g'")), 7, "another hook has the name"),
         (format!("{gate}[[processor]]\nname = 'p'\ncollections = ['*']"), 5, "missing field `command`"),
         (gate.replace("['true']", "'true'"), 4, "expected a sequence"),

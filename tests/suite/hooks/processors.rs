@@ -180,3 +180,16 @@ fn a_result_past_the_quota_is_recorded_as_failed() {
     server.get("batches/a/annotations/p/f").refused(404, "quota");
     assert_eq!((server.stored_bytes(), &status(&server, "p")["failed"]), (1, &json!(1)));
 }
+
+#[test]
+fn a_result_past_the_quota_fails_no_other() {
+    let folder = temp_dir();
+    let mut server = Server::start();
+    let script = r#"printf '{"text": "%*s"}' "$(cat)" ."#;
+    server.set_hooks(&folder, &table("processor", "p", script, ""));
+    server.put("").json(json!({"quota_bytes": 1000})).is(201);
+    server.store("a", [("1", "1"), ("2", "2000"), ("3", "3")]);
+    catch_up(&server);
+    let annotations = pluck(&server.json("batches/a?annotations=p")["files"], "annotations");
+    assert_eq!(annotations, json!([{"p": {"text": "."}}, {}, {"p": {"text": "  ."}}]));
+}

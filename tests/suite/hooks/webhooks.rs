@@ -42,6 +42,7 @@ impl Receiver {
             standardwebhooks::Webhook::new(SECRET).unwrap().verify(body.as_bytes(), &headers).unwrap();
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..5))).await;
             let status = match answer.load(Relaxed) {
+                _ if body.contains("unwanted") => 400,
                 HANG => std::future::pending().await,
                 FLAKY => [500, 200, 202, 204][fastrand::usize(..4)],
                 status => status,
@@ -150,6 +151,16 @@ fn a_receiver_that_is_down_slow_or_redirecting_holds_up_nothing_and_loses_nothin
     catch_up(&server);
     assert!(ill.iter().all(|(_, receiver, _)| receiver.accepted().len() == 21));
     assert!(!server.stop().contains("url-secret"));
+}
+
+#[test]
+fn changes_that_are_never_accepted_hold_up_no_other_batch() {
+    let folder = temp_dir();
+    let receiver = Receiver::answering(200);
+    let server = serve(&chosen(folder.path()), &receiver.table("w", "claims"));
+    (0..10).for_each(|number| _ = server.store(&format!("unwanted-{number}"), [("f", "x")]));
+    server.store("wanted", [("f", "x")]);
+    eventually("it arrives", || receiver.accepted().iter().any(|change| change["batch"] == "wanted"));
 }
 
 /// Writers, a reader of the feed and a flaky receiver go on while each server in turn is killed and started again.
