@@ -41,12 +41,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             Charset::UTF_8,
             body,
         ))),
-        2 => drop(runtime.block_on(Received::archive(staging, Charset::UTF_8, body))),
+        2 => drop(runtime.block_on(Received::archive(staging, "", Charset::UTF_8, body))),
         _ => {
             let content_type = media::content_type(&bytes[..bytes.len().min(media::SNIFF_BYTES)]);
             media::probe(content_type, Cursor::new(bytes));
             if content_type == "image/tiff" {
-                drop(media::thumbnail(content_type, bytes.into(), 16, 1));
+                media::Job::Thumbnail { content_type: content_type.into(), side: 16, page: 1 }.run(bytes.into());
             }
         }
     }

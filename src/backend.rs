@@ -42,7 +42,7 @@ pub struct Parts {
     pub index: Arc<dyn Index>,
     pub packs: Packs,
     pub spool: Spool,
-    lock: File,
+    pub lock: File,
 }
 
 /// A vault, and the lock on its data directory.

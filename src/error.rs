@@ -81,6 +81,8 @@ pub enum Refusal {
     NoHook,
     /// The file is no picture, or none that can be decoded.
     NoThumbnail,
+    /// An upload's body is neither a form nor an archive that can be unpacked.
+    NoArchive,
     /// The version was pruned or erased.
     Gone,
     Conflict,
@@ -124,6 +126,11 @@ impl Error {
 
     pub fn refusal(&self) -> Option<Refusal> {
         if let Self::Refused { refusal, .. } = self { Some(*refusal) } else { None }
+    }
+
+    /// Tells whether any other work would fail too, for now.
+    pub fn is_outage(&self) -> bool {
+        self.is_fault() || self.refusal() == Some(Refusal::Busy)
     }
 
     /// Tells a fault of the server from a request that it turned down.

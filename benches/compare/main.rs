@@ -8,9 +8,9 @@ mod report;
 mod sections;
 mod servers;
 
-use sections::{download, huge, integration, large, records, scale, search, shared, single, tools, upload};
+use sections::{download, huge, integration, large, previews, records, scale, search, shared, single, tools, upload};
 
-const SECTIONS: [(&str, fn()); 26] = [
+const SECTIONS: [(&str, fn()); 27] = [
     ("download", download::one_batch),
     ("spread", download::many_batches),
     ("file", single::downloads),
@@ -36,7 +36,8 @@ const SECTIONS: [(&str, fn()); 26] = [
     ("rows", shared::multi_get),
     ("s3", shared::s3),
     ("client", tools::push_and_pull),
-    ("thumbnails", tools::thumbnails),
+    ("thumbnails", previews::thumbnails),
+    ("pdf", previews::pdf),
 ];
 
 fn main() {

@@ -13,20 +13,30 @@ use bytes::Bytes;
 use futures_util::{TryStreamExt, stream::BoxStream};
 use itertools::Itertools;
 
+use super::{At, Selection};
 use super::{Damage, Files, Heads, Ownership, Query, Reader, Reading, Wanted};
 use crate::{
-    bundle::{Bundle, Format},
+    bundle::{Bundle, Format, Names},
     disk::blocking,
     error::{Error, Refusal, Result},
     memory::{Memory, Reserved},
     model::{BatchId, CollectionName, Digest, FileEntry, Location},
     packs::{self, Content, ContentBuilder, Packs, ReadShape},
 };
+use crate::{
+    model::Address,
+    packs::{Spool, SpoolFile},
+    schema::LifeNumber,
+};
+use futures_util::{Stream, stream};
+use std::os::unix::fs::FileExt;
 
 /// Laying out more files than this takes long enough to hold up other requests.
 const INLINE_LAYOUT_FILES: usize = 2000;
 /// A download of so few files keeps their rows for as long as it lasts.
 const KEPT_FILES: usize = 4;
+
+const VIDEO_END_BYTES: u64 = 32 << 20;
 
 pub struct Downloads {
     pub packs: Packs,
@@ -40,9 +50,9 @@ pub struct Downloads {
 pub enum Layout {
     /// The one file of one reading.
     File,
-    Archive(Format),
+    Archive(Format, Names),
     /// An archive with a folder for each reading.
-    Folders(Format),
+    Folders(Format, Names),
     /// The files of one reading, one after another.
     Joined,
 }
@@ -97,6 +107,27 @@ impl Downloads {
         let size = open.content.size();
         let shape = self.packs.storage.read_shape();
         Ok((Download { parts: self.clone(), layout, origin, digest, size, range: 0..size, shape }, open))
+    }
+
+    /// Begins the download of a reading's one file.
+    pub async fn of_file(self: &Arc<Self>, reading: &Reading) -> Result<(Download, Reserved<OpenDownload>)> {
+        let readings = self.memory.for_work().holding(vec![reading.clone()]);
+        self.begin(&reading.batch.collection, Vec::new(), readings, Layout::File).await
+    }
+
+    /// For background work on a file's row. It is refused where no kept version shows that any more.
+    pub async fn of_row(
+        self: &Arc<Self>,
+        address: &Address,
+        life: LifeNumber,
+        FileEntry { name, version, .. }: &FileEntry,
+    ) -> Result<(Download, Reserved<OpenDownload>)> {
+        // A row outlives the version that wrote it, for as long as a later one shows it.
+        let (_, kept) = self.heads.life(address, life).await?.ok_or_else(overtaken)?;
+        let at = At::Version(kept.oldest_version.max(*version));
+        let query = Query { batch: address.batch.clone(), at, files: Selection::Named(vec![name.clone()]) };
+        let reading = self.reader.look_up(&address.collection, &query, |_| None).await?;
+        if reading.files.entries[0].version == *version { self.of_file(&reading).await } else { Err(overtaken()) }
     }
 
     /// Returns the reading with each blob where its batch has it now. One that has been erased stays where it was.
@@ -180,6 +211,36 @@ impl Download {
         }
         Ok(bytes)
     }
+
+    pub fn pieces(self, open: Reserved<OpenDownload>) -> impl Stream<Item = Result<Bytes>> {
+        stream::try_unfold((self, open), |(mut download, mut open)| async move {
+            Ok(download.next(&mut open, usize::MAX).await?.map(|piece| (piece, (download, open))))
+        })
+    }
+
+    /// Copies it for a reader that seeks. A long video gets a hole between its ends, where its index and its first
+    /// frames are.
+    pub async fn spool_ends(
+        &mut self,
+        open: &mut OpenDownload,
+        spool: &Spool,
+        content_type: &str,
+    ) -> Result<SpoolFile> {
+        let size = self.size;
+        let head = if content_type.starts_with("video/") { VIDEO_END_BYTES.min(size) } else { size };
+        let tail = size.saturating_sub(VIDEO_END_BYTES).max(head);
+        spool.check_room(head + size - tail)?;
+        let mut file = spool.create()?;
+        for range in [0..head, tail..size] {
+            self.range = range;
+            open.pieces = None;
+            while let Some(piece) = self.next(open, usize::MAX).await? {
+                let offset = self.range.start - piece.len() as u64;
+                file = blocking(move || file.as_file().write_all_at(&piece, offset).map(|()| file)).await?;
+            }
+        }
+        Ok(file)
+    }
 }
 
 fn find(readings: &[Reading], location: Location) -> Option<(usize, &FileEntry)> {
@@ -206,8 +267,8 @@ async fn lay_out(readings: Vec<Reading>, layout: Layout) -> Bundle {
             let file = &readings[0].files.entries[0].file;
             Bundle { content: Content::of(file.blob, file.location).into(), digest: file.blob.blake3 }
         }
-        Layout::Archive(format) => readings[0].files.bundle(format),
-        Layout::Folders(format) => in_folders(format, &readings),
+        Layout::Archive(format, names) => readings[0].files.bundle(format, names),
+        Layout::Folders(format, names) => in_folders(format, names, &readings),
         Layout::Joined => joined(&readings[0].files.entries),
     };
     if is_quick { work() } else { blocking(work).await }
@@ -224,7 +285,7 @@ fn joined(entries: &[FileEntry]) -> Bundle {
 }
 
 /// A batch that is asked for in several versions gets a folder `id@version` for each.
-fn in_folders(format: Format, readings: &[Reading]) -> Bundle {
+fn in_folders(format: Format, names: Names, readings: &[Reading]) -> Bundle {
     let versions: HashMap<&BatchId, usize> =
         readings.iter().map(|reading| (&reading.batch.batch, reading.batch.version)).unique().counts_by(|(id, _)| id);
     let mut seen = HashSet::new();
@@ -233,5 +294,9 @@ fn in_folders(format: Format, readings: &[Reading]) -> Bundle {
         let folder = batch.batch.folder_name() + &suffix;
         files.entries.iter().map(move |entry| (format!("{folder}/{}", entry.name.as_str()), &entry.file))
     });
-    Bundle::new(format, entries.filter(|(path, _)| seen.insert(path.clone())).map(|(path, file)| (path.into(), file)))
+    Bundle::new(
+        format,
+        names,
+        entries.filter(|(path, _)| seen.insert(path.clone())).map(|(path, file)| (path.into(), file)),
+    )
 }

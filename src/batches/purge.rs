@@ -68,7 +68,7 @@ impl Remover {
     async fn remove_annotations(&self, mutation: &mut Mutation, spans: &[FileSpan]) -> Result<()> {
         let life = mutation.life();
         let contents =
-            spans.iter().map(|found| found.file.blob.blake3).filter(|_| life.annotated_in.is_some()).collect();
+            spans.iter().map(|found| found.file.blob.blake3).filter(|_| life.enriched_in.is_some()).collect();
         let mut rows = self.annotations.rows_of(&mutation.address, life.number, &contents).await?;
         let purged: HashSet<_> = spans.iter().map(|found| (found.span.since, &found.name)).collect();
         let mut files = self.heads.files_after(&mutation.address, life.number, 0);

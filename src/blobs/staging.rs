@@ -16,6 +16,13 @@ use crate::{
     packs::{BUFFER_BYTES, Draft, Spool},
     throttle::Flow,
 };
+use crate::{
+    media::{Decoders, Probe},
+    packs::FileSlice,
+};
+use itertools::Itertools;
+use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
 
 /// What an upload gets when the budget has no room for large buffers.
 const SMALL_BUFFER_BYTES: usize = 32 << 10;
@@ -23,6 +30,8 @@ const SMALL_BUFFER_BYTES: usize = 32 << 10;
 const BYTES_PER_FILE: u64 = 320;
 /// The list of files draws on the budget in steps of this size, and the first is free.
 const LIST_STEP_BYTES: u64 = 64 << 10;
+const LONGEST_PROBING: Duration = Duration::from_secs(5);
+const PROBED_BYTES_AT_ONCE: u64 = 16 << 20;
 
 pub struct Staging {
     pub draft: Draft,
@@ -51,8 +60,8 @@ pub struct Staged {
 }
 
 impl Staged {
-    fn awaits_probe(&self) -> bool {
-        !self.is_probed && media::has_media(self.content_type)
+    fn awaits(&self, probe: Probe) -> bool {
+        !self.is_probed && Probe::of(self.content_type) == probe
     }
 }
 
@@ -98,24 +107,48 @@ impl Staging {
         let blob = self.draft.end_blob();
         let content_type = media::content_type(&self.start);
         self.start.clear();
-        let buffered = self.draft.buffered(&blob).filter(|_| media::has_media(content_type));
+        let probe = Probe::of(content_type);
+        let buffered = self.draft.buffered(&blob).filter(|_| probe == Probe::InServer);
         let media = buffered.and_then(|bytes| media::probe(content_type, Cursor::new(bytes)));
-        self.add(name, Staged { blob, content_type, media, is_probed: buffered.is_some(), modified_at }).await
+        let is_probed = buffered.is_some() || probe == Probe::Nowhere;
+        self.add(name, Staged { blob, content_type, media, is_probed, modified_at }).await
     }
 
-    /// Reads the headers of the pictures and videos that did not fit the buffer, in one trip off the async threads.
-    pub async fn probe_media(&mut self) -> Result<()> {
-        let mut files = Vec::new();
-        for staged in self.files.values().filter(|staged| staged.awaits_probe()) {
-            files.push((staged.content_type, self.draft.read(&staged.blob).await?));
-        }
+    /// Reads the facts of the files that have none yet. What a child cannot do in time is left to a worker.
+    pub async fn probe_media(&mut self, decoders: &Decoders) -> Result<()> {
+        let files = self.unprobed(Probe::InServer).await?;
         if !files.is_empty() {
-            let probed: Vec<_> =
-                blocking(|| files.into_iter().map(|(kind, bytes)| media::probe(kind, bytes)).collect()).await;
-            let files = self.files.values_mut().filter(|staged| staged.awaits_probe());
-            files.zip(probed).for_each(|(staged, media)| staged.media = media);
+            let probed = blocking(|| files.into_iter().map(|(kind, bytes)| media::probe(kind, bytes)).collect()).await;
+            self.note_facts(Probe::InServer, probed);
+        }
+        let mut files = self.unprobed(Probe::InChild).await?.into_iter().peekable();
+        let deadline = Instant::now() + LONGEST_PROBING;
+        while let Some(first) = files.next() {
+            let mut bytes = first.1.size();
+            let fits = |(_, file): &(_, FileSlice)| {
+                bytes += file.size();
+                bytes <= PROBED_BYTES_AT_ONCE
+            };
+            let few = std::iter::once(first).chain(files.peeking_take_while(fits)).collect();
+            let Ok(Ok(Ok(probed))) = timeout_at(deadline, Box::pin(decoders.describe(few))).await else { break };
+            self.note_facts(Probe::InChild, probed);
         }
         Ok(())
+    }
+
+    async fn unprobed(&mut self, probe: Probe) -> Result<Vec<(&'static str, FileSlice)>> {
+        let mut files = Vec::new();
+        for staged in self.files.values().filter(|staged| staged.awaits(probe)) {
+            files.push((staged.content_type, self.draft.read(&staged.blob).await?));
+        }
+        Ok(files)
+    }
+
+    /// `probed` has the facts of the first files that await them.
+    fn note_facts(&mut self, probe: Probe, probed: Vec<Option<Media>>) {
+        for (staged, media) in self.files.values_mut().filter(|staged| staged.awaits(probe)).zip(probed) {
+            *staged = Staged { media, is_probed: true, ..*staged };
+        }
     }
 
     pub fn has(&self, name: &FileName) -> bool {

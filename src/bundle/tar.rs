@@ -2,7 +2,7 @@
 
 use tar::{EntryType, Header};
 
-use super::Entry;
+use super::Member;
 use crate::packs::ContentBuilder;
 
 const BLOCK_BYTES: u64 = 512;
@@ -10,13 +10,14 @@ const NAME_BYTES: usize = 100;
 /// Eleven octal digits.
 const MAX_NUMBER: u64 = (1 << 33) - 1;
 
-pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut ContentBuilder) {
-    for (path, file) in entries {
+pub fn lay_out<'a>(entries: impl Iterator<Item = Member<'a>>, content: &mut ContentBuilder) {
+    for file in entries {
+        let path = &file.path;
         let size = file.blob.size;
         let seconds = file.modified_at.seconds();
         let plain_seconds = seconds.clamp(0, MAX_NUMBER as i64);
         let records = [
-            (path.len() > NAME_BYTES || !path.is_ascii()).then(|| pax_record("path", &path)),
+            (path.len() > NAME_BYTES || !path.is_ascii()).then(|| pax_record("path", path)),
             (size > MAX_NUMBER).then(|| pax_record("size", &size.to_string())),
             (seconds != plain_seconds).then(|| pax_record("mtime", &seconds.to_string())),
         ];
@@ -26,8 +27,8 @@ pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut Conte
             content.literal(records.as_bytes());
             pad(content);
         }
-        content.literal(header(&path, EntryType::Regular, size, plain_seconds as u64).as_bytes());
-        content.blob(file.blob, file.location);
+        content.literal(header(path, EntryType::Regular, size, plain_seconds as u64).as_bytes());
+        file.add_bytes_to(content);
         pad(content);
     }
     content.literal(&[0; 2 * BLOCK_BYTES as usize]);

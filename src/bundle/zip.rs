@@ -5,11 +5,8 @@
 use bytes::BufMut;
 use jiff::tz::Offset;
 
-use super::Entry;
-use crate::{
-    model::{File, Time},
-    packs::ContentBuilder,
-};
+use super::Member;
+use crate::{model::Time, packs::ContentBuilder};
 
 /// In a 32-bit field, this means "see the zip64 record".
 const WIDE: u64 = u32::MAX as u64;
@@ -20,12 +17,13 @@ const ZIP64_VERSION: u16 = 45;
 const UTF8_NAMES: u16 = 1 << 11;
 const REGULAR_FILE: u32 = 0o100_644 << 16;
 
-pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut ContentBuilder) {
+pub fn lay_out<'a>(entries: impl Iterator<Item = Member<'a>>, content: &mut ContentBuilder) {
     let mut directory = Vec::new();
     let mut count = 0;
     let mut local = Vec::new();
     let mut extra = Vec::new();
-    for (path, file) in entries {
+    for file in entries {
+        let path = &file.path;
         let size = file.blob.size;
         let offset = content.size();
         let needs_zip64 = size >= WIDE || offset >= WIDE;
@@ -33,18 +31,18 @@ pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut Conte
         local.clear();
         local.put_u32_le(0x0403_4b50);
         extra_fields(&mut extra, (size >= WIDE).then_some(&[size, size]), file.modified_at);
-        shared_fields(&mut local, file, needs_zip64, size.min(WIDE), [path.len(), extra.len()]);
+        shared_fields(&mut local, &file, needs_zip64, size.min(WIDE), [path.len(), extra.len()]);
         local.put_slice(path.as_bytes());
         local.put_slice(&extra);
         content.literal(&local);
-        content.blob(file.blob, file.location);
+        file.add_bytes_to(content);
 
         // All three go wide together: after an entry of 4 GiB, unzip misreads a record that has only the offset.
         let narrow = |number| if needs_zip64 { WIDE } else { number };
         directory.put_u32_le(0x0201_4b50);
         directory.put_u16_le(MADE_BY_UNIX);
         extra_fields(&mut extra, needs_zip64.then_some(&[size, size, offset]), file.modified_at);
-        shared_fields(&mut directory, file, needs_zip64, narrow(size), [path.len(), extra.len()]);
+        shared_fields(&mut directory, &file, needs_zip64, narrow(size), [path.len(), extra.len()]);
         directory.put_bytes(0, 6); // no comment, the first disk, binary
         directory.put_u32_le(REGULAR_FILE);
         directory.put_u32_le(narrow(offset) as u32);
@@ -57,7 +55,7 @@ pub fn lay_out<'a>(entries: impl Iterator<Item = Entry<'a>>, content: &mut Conte
 }
 
 /// What a local header and a directory record have in common.
-fn shared_fields(output: &mut Vec<u8>, file: &File, needs_zip64: bool, size: u64, lengths: [usize; 2]) {
+fn shared_fields(output: &mut Vec<u8>, file: &Member, needs_zip64: bool, size: u64, lengths: [usize; 2]) {
     output.put_u16_le(if needs_zip64 { ZIP64_VERSION } else { PLAIN_VERSION });
     output.put_u16_le(UTF8_NAMES);
     output.put_u16_le(0); // stored

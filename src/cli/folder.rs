@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Seek, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -88,6 +89,11 @@ fn hash_file(path: &Path) -> io::Result<Digest> {
 impl Target {
     pub fn new(root: &Path, name: &FileName) -> Self {
         Self { path: root.join(name.as_str()), root: root.into(), name: name.clone() }
+    }
+
+    /// Tells two paths that a file system takes for one from two that it keeps apart.
+    pub fn identity(&self) -> Option<(u64, u64)> {
+        fs::symlink_metadata(&self.path).ok().map(|found| (found.dev(), found.ino()))
     }
 
     pub fn existing(&self, size: u64, blake3: Digest) -> anyhow::Result<Existing> {

@@ -13,6 +13,7 @@ mod hooks;
 mod import;
 mod ls;
 mod output;
+mod pdf;
 mod pull;
 mod push;
 mod remove;
@@ -50,6 +51,8 @@ enum Command {
     Import(import::Import),
     /// Download a batch into a folder
     Pull(pull::Pull),
+    /// Download a batch as one PDF
+    Pdf(pdf::Pdf),
     /// List collections or a batch's files, and search a collection
     Ls(ls::Ls),
     /// Count a collection's batches, files and bytes, and add up an attribute
@@ -90,6 +93,9 @@ enum Command {
     Salvage(salvage::Salvage),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// What the server runs as a child, to decode files
+    #[command(hide = true)]
+    Decode,
 }
 
 pub fn main() -> ExitCode {
@@ -97,6 +103,7 @@ pub fn main() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Push(push) => run(push.run()),
         Command::Pull(pull) => run(pull.run()),
+        Command::Pdf(pdf) => run(pdf.run()),
         Command::Import(import) => run(import.run()),
         Command::Totals(totals) => run(totals.run()),
         Command::Ls(ls) => run(ls.run()),
@@ -117,6 +124,7 @@ pub fn main() -> ExitCode {
         Command::Verify(verify) => run(verify.run()),
         Command::Repair(repair) => run(repair.run()),
         Command::Salvage(salvage) => run(salvage.run()),
+        Command::Decode => crate::media::serve_jobs(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "batchvault", &mut script);

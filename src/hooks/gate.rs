@@ -1,10 +1,9 @@
 //! Gates: commands that see each file of a commit before it is stored.
 
-use std::{collections::HashMap, io::Read, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -12,14 +11,11 @@ use super::program::{Exit, Failure, Program, Subject, one_line};
 use crate::{
     batches::{Edit, Screen},
     blobs::Staging,
-    disk::blocking,
     error::{Error, Refusal, Result},
     log::Log,
     model::{Action, Clock, Event, FileName, HookName, Origin, Time},
     packs::FileSlice,
 };
-
-const PIECE_BYTES: u64 = 256 << 10;
 
 pub struct Gates {
     pub(super) programs: Vec<Arc<Program>>,
@@ -64,7 +60,7 @@ impl Screen for Gates {
                 };
                 // A request that waits keeps its connection, which other collections need too.
                 let judged = match timeout(gate.timeout, gate.slot()).await {
-                    Ok(slot) => verdict(slot.run(&subject, pieces(input)).await),
+                    Ok(slot) => verdict(slot.run(&subject, input.pieces().err_into()).await),
                     Err(_) => Err(Objection::Broken(format!("it was busy with other files for {:?}", gate.timeout))),
                 };
                 judged.map_err(|objection| (name.clone(), objection))
@@ -130,16 +126,4 @@ fn verdict(ran: std::result::Result<Exit, Failure>) -> std::result::Result<(), O
         Err(Failure::Input(fault)) => Err(Objection::Fault(fault)),
         Err(failure) => Err(Objection::Broken(failure.to_string())),
     }
-}
-
-fn pieces(file: FileSlice) -> impl Stream<Item = Result<Bytes>> {
-    let rest = file.size();
-    stream::try_unfold((file, rest), |(mut file, rest)| {
-        blocking(move || {
-            let mut piece = vec![0; rest.min(PIECE_BYTES) as usize];
-            file.read_exact(&mut piece)?;
-            let rest = rest - piece.len() as u64;
-            Ok((!piece.is_empty()).then(|| (piece.into(), (file, rest))))
-        })
-    })
 }

@@ -3,7 +3,6 @@
 use std::{collections::HashSet, mem, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::stream;
 use itertools::{Either, Itertools};
 use tokio::{
     task::JoinSet,
@@ -15,7 +14,7 @@ use super::{
     program::{Exit, Failure, Program, Subject, one_line},
 };
 use crate::{
-    batches::{Annotator, At, Derived, Downloads, Heads, Layout, Query, Reader, Selection, Underived},
+    batches::{Annotator, Derived, Downloads, Heads, Underived},
     disk::joined,
     error::{Error, Refusal},
     log::FeedItem,
@@ -36,7 +35,6 @@ pub struct Processor {
     pub clock: Clock,
     pub traffic: Traffic,
     pub heads: Arc<Heads>,
-    pub reader: Arc<Reader>,
     pub downloads: Arc<Downloads>,
     pub annotator: Arc<Annotator>,
 }
@@ -55,7 +53,7 @@ impl From<Error> for Setback {
     fn from(error: Error) -> Self {
         match error.refusal() {
             Some(Refusal::Damaged) => Self::File { cause: "the file is damaged".into(), printed: String::new() },
-            _ if error.is_fault() || error.refusal() == Some(Refusal::Busy) => Self::Outage(error.to_string()),
+            _ if error.is_outage() => Self::Outage(error.to_string()),
             _ => Self::Gone,
         }
     }
@@ -76,8 +74,9 @@ impl Follower for Processor {
         let Some((batch, version)) = change.batch.clone().zip(change.version) else { return Ok(()) };
         let versions = match change.action {
             Action::Write => version..=version,
-            // The batch was passed over while it was in the trash, or a repair has lost the events of its files.
-            Action::Undelete | Action::Damage => 0..=version,
+            // The batch was passed over while it was in the trash, a repair has lost the events of its files, or they
+            // have other types now.
+            Action::Undelete | Action::Damage | Action::Describe => 0..=version,
             _ => return Ok(()),
         };
         let address = Address::new(collection.clone(), batch);
@@ -193,28 +192,16 @@ impl Processor {
         Underived { address, life, .. }: &Underived,
         entry: &FileEntry,
     ) -> Result<Annotation, Setback> {
-        let FileEntry { name, version, file } = entry;
+        let FileEntry { name, file, .. } = entry;
         let Address { collection, batch, .. } = address;
         let slot = self.program.slot().await;
         // Reading the file and starting a process are the server's own work, which no low priority covers.
         self.traffic.lull().await;
-        // A row outlives the version that wrote it, for as long as a later one shows it.
-        let (_, kept) = self.heads.life(address, *life).await?.ok_or(Setback::Gone)?;
-        let at = At::Version(kept.oldest_version.max(*version));
-        let query = Query { batch: batch.clone(), at, files: Selection::Named(vec![name.clone()]) };
-        let reading = self.reader.look_up(collection, &query, |_| None).await?;
-        if reading.files.entries[0].version != *version {
-            return Err(Setback::Gone);
-        }
-        let download =
-            self.downloads.begin(collection, vec![query], reading.map(|reading| vec![reading]), Layout::File).await?;
-        let input = stream::try_unfold(download, |(mut download, mut open)| async move {
-            Ok(download.next(&mut open, usize::MAX).await?.map(|piece| (piece, (download, open))))
-        });
+        let (download, open) = self.downloads.of_row(address, *life, entry).await?;
         let subject =
             Subject { collection, batch: Some(batch), name, content_type: &file.content_type, blob: file.blob };
         let blame = |cause: String, printed: String| Setback::File { cause, printed };
-        match slot.run(&subject, input).await {
+        match slot.run(&subject, download.pieces(open)).await {
             Ok(Exit { status, output, .. }) if status.success() => {
                 json::parse(&output, "its output").map_err(|invalid| {
                     blame("it printed no JSON object of up to 1 MiB".into(), one_line(invalid.0.as_bytes()))

@@ -113,7 +113,7 @@ impl Source for Sending {
 }
 
 /// RFC 6266: a plain name for old clients, and the exact one.
-fn disposition(is_inline: bool, name: &str) -> String {
+pub fn disposition(is_inline: bool, name: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii() && !matches!(letter, '"' | '\\' | '/' | '%' | ';');
     let plain: String = name.chars().map(|letter| if is_plain(letter) { letter } else { '_' }).collect();
     let kind = if is_inline { "inline" } else { "attachment" };

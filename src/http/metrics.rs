@@ -35,6 +35,7 @@ pub struct Metrics {
     hook_failed: Family<Labels<1>, Gauge>,
     reserved_bytes: Gauge,
     thumbnail_bytes: Gauge,
+    thumbnail_disk_bytes: Gauge,
     free_bytes: Gauge,
     pub connections: Gauge,
     pub refused_connections: Counter,
@@ -95,6 +96,7 @@ impl Metrics {
             hook_failed: add(list, "hook_failed", "A hook's failures, as GET /v1/hooks counts them", Family::default()),
             reserved_bytes: add(list, "memory_reserved_bytes", "Memory that requests have reserved", Gauge::default()),
             thumbnail_bytes: add(list, "thumbnail_cache_bytes", "Memory that thumbnails take", Gauge::default()),
+            thumbnail_disk_bytes: add(list, "thumbnail_disk_bytes", "Disk that thumbnails take", Gauge::default()),
             free_bytes: add(list, "disk_free_bytes", "Free space in the data directory", Gauge::default()),
             connections: add(list, "connections", "Open connections", Gauge::default()),
             refused_connections: add(list, "refused_connections", "Connections over the limit", Counter::default()),
@@ -125,7 +127,8 @@ impl Metrics {
             ),
             (&self.oldest_erasure, oldest_erasure.map(|age| age.as_secs_f64().ceil() as u64)),
             (&self.free_bytes, free_bytes),
-            (&self.thumbnail_bytes, Some(preview_bytes)),
+            (&self.thumbnail_bytes, Some(preview_bytes.0)),
+            (&self.thumbnail_disk_bytes, Some(preview_bytes.1)),
             (&self.reserved_bytes, Some(reserved_bytes)),
         ];
         for (gauge, value) in readings {

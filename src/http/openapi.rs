@@ -15,7 +15,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{App, Problem, problem};
 use crate::{
-    bundle::Format,
+    bundle::{Format, Names},
     model::{Action, Change, Charset, CounterRow},
 };
 
@@ -26,7 +26,7 @@ use crate::{
         description = "Stores the files of a claim or a loan as one versioned batch.\n\n\
             Press **Authorize** and paste the token from `admin.token` in the server's data directory."
     ),
-    components(schemas(Problem, Change, Charset, Format, Action, CounterRow)),
+    components(schemas(Problem, Change, Charset, Format, Names, Action, CounterRow)),
     tags(
         (name = "batches", description = "Store, change, download and delete batches"),
         (name = "files", description = "One file of a batch"),

@@ -156,6 +156,7 @@ impl From<Error> for Problem {
 fn refused(refusal: Refusal, detail: String) -> Problem {
     let (status, code) = match refusal {
         Refusal::Invalid => return Problem::invalid(detail),
+        Refusal::NoArchive => return Problem::unsupported(detail),
         Refusal::Busy => return Problem::unavailable("busy", detail),
         Refusal::Unauthenticated => {
             let problem = Problem::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail);

@@ -1,6 +1,7 @@
 //! What unpacking a zip and a tar have in common: names, litter, limits, and the blocking thread that they run on.
 
 use std::{
+    collections::HashMap,
     io::{self, BufRead, Read},
     sync::{
         Arc,
@@ -12,11 +13,16 @@ use bytes::{Buf, Bytes};
 use futures_util::TryStreamExt;
 use tokio::runtime::Handle;
 
-use super::{Body, Received, tar, zip};
+use super::{
+    Body, Received,
+    compressed::{Compression, Members},
+    tar, zip,
+};
 use crate::{
     blobs::{Staging, check_upload_size},
     disk::blocking,
     error::{Error, Refusal, Result},
+    media,
     model::{Charset, FileName, Invalid, Time, limits, quoted},
 };
 
@@ -27,24 +33,43 @@ const SKIPPED_BYTES: usize = 16 << 20;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Zip,
+    /// Only its end can say that it is one.
+    ZipAtEnd,
     Tar,
-    TarGz,
+    Compressed(Compression),
 }
 
 impl Format {
     pub const SIGNATURE_BYTES: usize = 512;
 
-    pub fn of(start: &[u8]) -> Option<Self> {
-        match start {
+    /// `None` is for what is no archive.
+    pub fn of(start: &[u8], is_called_zip: bool) -> Result<Option<Self>> {
+        let unsupported = |kind| {
+            Err(Refusal::NoArchive.because(format!("the body is {kind}; send a zip, a tar, a tar.gz or a tar.bz2")))
+        };
+        Ok(Some(match start {
             // A tar starts with a name, which can look like any signature.
-            _ if tar::is_header(start) => Some(Self::Tar),
+            _ if tar::is_header(start) => Self::Tar,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] | [b'P', b'K', 7, 8, ..] | [b'P', b'K', b'0', b'0', ..] => {
-                Some(Self::Zip)
+                Self::Zip
             }
-            [0x1f, 0x8b, ..] => Some(Self::TarGz),
-            _ => None,
-        }
+            _ if let Some(compression) = Compression::of(start) => Self::Compressed(compression),
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => return unsupported("compressed with xz"),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => return unsupported("compressed with zstd"),
+            [b'7', b'z', 0xbc, 0xaf, ..] => return unsupported("a 7z archive"),
+            [b'R', b'a', b'r', b'!', ..] => return unsupported("a RAR archive"),
+            // A self-extracting zip starts as a program does. A photo with a zip after it must not lose the photo.
+            [b'M', b'Z', ..] | [0x7f, b'E', b'L', b'F', ..] | [b'#', b'!', ..] => Self::ZipAtEnd,
+            _ if is_called_zip && !media::is_safe_inline(media::content_type(start)) => Self::ZipAtEnd,
+            _ => return Ok(None),
+        }))
     }
+}
+
+pub fn no_archive() -> Error {
+    let others = "one file goes to PUT …/files/NAME, and a change document to PATCH";
+    Refusal::NoArchive
+        .because(format!("the body must be multipart/form-data (curl -F), a zip, a tar or a tar.gz; {others}"))
 }
 
 /// What Macs and Windows leave in folders.
@@ -63,13 +88,22 @@ pub async fn unpack(staging: Staging, format: Format, charset: Charset, body: Bo
     let packed_bytes = Arc::<AtomicU64>::default();
     let input = Input { body, chunk: Bytes::new(), runtime: runtime.clone(), bytes: packed_bytes.clone(), max_bytes };
     let buffer = vec![0; COPY_BYTES];
-    let mut unpacker =
-        Unpacker { received, charset, runtime, buffer, packed_bytes, unpacked_bytes: 0, entries: 0, skipped_bytes: 0 };
+    let mut unpacker = Unpacker {
+        received,
+        charset,
+        runtime,
+        buffer,
+        packed_bytes,
+        unpacked_bytes: 0,
+        entries: 0,
+        skipped_bytes: 0,
+        respellings: HashMap::new(),
+    };
     blocking(move || {
         match format {
-            Format::Zip => zip::unpack(input, &spool, &mut unpacker),
+            Format::Zip | Format::ZipAtEnd => zip::unpack(input, format, &spool, &mut unpacker),
             Format::Tar => tar::unpack(input, &mut unpacker),
-            Format::TarGz => tar::unpack(flate2::bufread::MultiGzDecoder::new(input), &mut unpacker),
+            Format::Compressed(compression) => tar::unpack(Members::new(compression, input), &mut unpacker),
         }
         .map(|()| unpacker.received)
     })
@@ -118,6 +152,14 @@ pub fn broken(place: &str, error: io::Error) -> Error {
     })
 }
 
+/// What a second entry of one name does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeat {
+    /// `tar -r` adds a newer copy like this.
+    Replaces,
+    IsRefused,
+}
+
 pub struct Unpacker {
     received: Received,
     /// Of names that the archive does not mark as UTF-8.
@@ -128,6 +170,8 @@ pub struct Unpacker {
     unpacked_bytes: u64,
     entries: u64,
     skipped_bytes: usize,
+    /// A checksum of how the archive spells each name that is stored otherwise.
+    respellings: HashMap<FileName, u32>,
 }
 
 impl Unpacker {
@@ -155,22 +199,28 @@ impl Unpacker {
     }
 
     /// The name to store an entry under, or `None` after listing it as skipped.
-    pub fn admit(&mut self, path: &str, is_file: bool) -> Result<Option<FileName>> {
+    pub fn admit(&mut self, path: &str, is_file: bool, repeat: Repeat) -> Result<Option<FileName>> {
+        let spelled = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/");
         let path = tidy_path(path);
         if !is_file || is_litter(&path) {
             self.skipped_bytes += path.len();
             self.received.skipped.extend((self.skipped_bytes <= SKIPPED_BYTES).then_some(path));
             return Ok(None);
         }
-        let name = path.parse().map_err(|Invalid(cause)| Invalid(format!("in the archive, {cause}")))?;
-        if self.received.staging.has(&name) {
+        let name: FileName = path.parse().map_err(|Invalid(cause)| Invalid(format!("in the archive, {cause}")))?;
+        // Two spellings that only become one name here are two files to the sender.
+        let respelling = (name.as_str() != spelled).then(|| crc32fast::hash(spelled.as_bytes()));
+        let is_same_file = repeat == Repeat::Replaces && self.respellings.get(&name).copied() == respelling;
+        if self.received.staging.has(&name) && !is_same_file {
             return Err(Refusal::Conflict.because(format!("the archive has two entries named {name}")));
         }
+        self.respellings.extend(respelling.map(|spelling| (name.clone(), spelling)));
         Ok(Some(name))
     }
 
     pub fn store(&mut self, name: FileName, modified_at: Option<Time>, size: u64, content: impl Read) -> Result<()> {
         self.copy(&name, size, content, true)?;
+        self.received.staging.files.remove(&name);
         self.runtime.block_on(self.received.staging.end_file(name, modified_at))
     }
 
@@ -188,6 +238,7 @@ impl Unpacker {
                 Refusal::Invalid.because(format!("{name} is a hard link to {target}, which is not a file before it"))
             );
         };
+        staging.files.remove(&name);
         self.runtime.block_on(staging.add(name, earlier))?;
         Ok(())
     }

@@ -20,10 +20,10 @@ impl Disposition {
         let get = |wanted: &str| {
             parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted.as_bytes())).map(|(_, value)| *value)
         };
-        let file_name = match (get("filename*"), get("filename")) {
-            (Some(extended), _) => Some(decode_extended(extended)?),
-            (None, Some(plain)) => Some(decode_plain(plain, charset)?),
-            (None, None) => None,
+        let file_name = match (get("filename*"), decode_continued(&parameters, charset)?, get("filename")) {
+            (Some(extended), ..) => Some(decode_extended(extended)?),
+            (None, None, Some(plain)) => Some(decode_plain(plain, charset)?),
+            (None, continued, _) => continued,
         };
         Ok(Self { field: get("name").unwrap_or_default().into(), file_name: file_name.as_deref().map(relative_path) })
     }
@@ -75,11 +75,40 @@ fn closing_quote(inside: &[u8]) -> usize {
 
 /// RFC 8187: `utf-8''%E8%AF%81.jpg`.
 fn decode_extended(value: &[u8]) -> Result<String, Invalid> {
+    let (charset, text) = split_extended(value)?;
+    charset.decode(&percent_decode(text).collect::<Vec<u8>>())
+}
+
+fn split_extended(value: &[u8]) -> Result<(Charset, &[u8]), Invalid> {
     let [label, _language, text] = value.splitn(3, |byte| *byte == b'\'').collect::<Vec<_>>()[..] else {
         let shown = quoted(&String::from_utf8_lossy(value));
         return Err(Invalid(format!("filename*={shown} is not of the form utf-8''%E8%AF%81.jpg")));
     };
-    String::from_utf8_lossy(label).parse::<Charset>()?.decode(&percent_decode(text).collect::<Vec<u8>>())
+    Ok((if label.is_empty() { Charset::UTF_8 } else { String::from_utf8_lossy(label).parse()? }, text))
+}
+
+/// RFC 2231: `filename*0="rear "; filename*1*=bumper%2C.jpg`. A character can lie across two pieces.
+fn decode_continued(parameters: &[(&[u8], &[u8])], mut charset: Charset) -> Result<Option<String>, Invalid> {
+    let mut pieces = Vec::new();
+    for (key, value) in parameters {
+        let key = String::from_utf8_lossy(key).to_ascii_lowercase();
+        let number = key.strip_prefix("filename*").and_then(|rest| rest.trim_end_matches('*').parse::<usize>().ok());
+        pieces.extend(number.map(|number| (number, key.ends_with('*'), *value)));
+    }
+    pieces.sort_unstable();
+    let mut bytes = Vec::new();
+    for (expected, &(number, is_escaped, mut value)) in pieces.iter().enumerate() {
+        if number != expected {
+            return Err(Invalid(format!("a file's name is in pieces, and filename*{expected} is missing or repeated")));
+        } else if number == 0 && is_escaped {
+            (charset, value) = split_extended(value)?;
+        }
+        if is_escaped { bytes.extend(percent_decode(value)) } else { bytes.extend_from_slice(value) }
+    }
+    let is_plain = pieces.iter().all(|(_, is_escaped, _)| !is_escaped);
+    (!pieces.is_empty())
+        .then(|| if is_plain { decode_plain(&bytes, charset) } else { charset.decode(&bytes) })
+        .transpose()
 }
 
 /// Browsers write a quote as `%22`, and escape nothing else.

@@ -1,6 +1,7 @@
 //! Request bodies, as real clients send them, turned into staged files and a change document.
 
 mod archive;
+mod compressed;
 mod disposition;
 mod document;
 mod feed;
@@ -54,16 +55,17 @@ impl Received {
         multipart::read(body, &boundary, charset, &mut received).await.map(|()| received)
     }
 
-    /// A zip, tar or tar.gz, told by its content. `None` for anything else.
-    pub async fn archive(staging: Staging, charset: Charset, mut body: Body) -> Result<Option<Self>> {
+    /// A zip or a tar, told by its content. The type that the client states only makes it look for a zip at the end.
+    pub async fn archive(staging: Staging, content_type: &str, charset: Charset, mut body: Body) -> Result<Self> {
         let mut start = BytesMut::new();
         while start.len() < Format::SIGNATURE_BYTES
             && let Some(chunk) = body.try_next().await?
         {
             start.extend_from_slice(&chunk);
         }
-        let Some(format) = Format::of(&start) else { return Ok(None) };
+        let is_called_zip = ["application/zip", "application/x-zip"].iter().any(|kind| content_type.starts_with(kind));
+        let format = Format::of(&start, is_called_zip)?.ok_or_else(archive::no_archive)?;
         let body = stream::iter([Ok(start.freeze())]).chain(body).boxed();
-        archive::unpack(staging, format, charset, body).await.map(Some)
+        archive::unpack(staging, format, charset, body).await
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use tar::{Archive, Entry, EntryType, Header};
 
-use super::archive::{Unpacker, broken};
+use super::archive::{Repeat, Unpacker, broken};
 use crate::{
     error::{Refusal, Result},
     model::{Charset, Time, quoted},
@@ -51,32 +51,62 @@ pub fn unpack(input: impl Read, unpacker: &mut Unpacker) -> Result<()> {
     let mut place = "at its start".to_owned();
     let mut archive = Archive::new(Gauged(input, &gauge));
     let mut entries = archive.entries().map_err(|error| broken(&place, error))?;
+    let mut long_names = LongNames::default();
     loop {
         gauge.allowance.set(HEADER_BYTES);
-        let Some(entry) = entries.next().transpose().map_err(|error| broken(&place, error))? else { break };
+        let Some(mut entry) = entries.next().transpose().map_err(|error| broken(&place, error))? else { break };
         unpacker.count_entries(1)?;
+        let is_long_name = long_names.take_in(&mut entry).map_err(|error| broken(&place, error))?;
         unpacker.count_bytes(HEADER_BYTES - gauge.allowance.replace(u64::MAX))?;
-        place = format!("after {}", quoted(&unpack_entry(entry, unpacker)?));
+        if !is_long_name {
+            place = format!("after {}", quoted(&unpack_entry(entry, std::mem::take(&mut long_names), unpacker)?));
+        }
     }
     if gauge.ran_out.get() {
         return Err(broken(&place, io::Error::other("its end marker is missing")));
     }
-    // Reading on checks a gzip's CRC, and finds a second archive that would be dropped in silence.
-    let mut rest = Vec::new();
-    archive
-        .into_inner()
-        .0
-        .take(16 * HEADER_BYTES)
-        .read_to_end(&mut rest)
-        .map_err(|error| broken("at its end", error))?;
-    if rest.len() as u64 == 16 * HEADER_BYTES || rest.iter().any(|byte| *byte != 0) {
-        return Err(broken(&place, io::Error::other("data follows its end marker")));
+    check_rest(BufReader::new(archive.into_inner().0), unpacker)
+}
+
+/// Reading on checks a gzip's CRC, and finds more entries, which would be dropped in silence. All else is padding.
+fn check_rest(mut rest: impl Read, unpacker: &mut Unpacker) -> Result<()> {
+    let mut block = Vec::with_capacity(BLOCK_BYTES);
+    while rest.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut block).map_err(|error| broken("at its end", error))?
+        > 0
+    {
+        if is_header(&block) {
+            return Err(broken("at its end", io::Error::other("more entries follow its end marker")));
+        }
+        unpacker.count_bytes(block.len() as u64)?;
+        block.clear();
     }
     Ok(())
 }
 
+/// GNU's long names, which the tar crate leaves to its caller where their header has no version, as Ant writes it.
+#[derive(Default)]
+struct LongNames {
+    path: Option<Vec<u8>>,
+    target: Option<Vec<u8>>,
+}
+
+impl LongNames {
+    /// Tells whether the entry was one.
+    fn take_in(&mut self, entry: &mut Entry<impl Read>) -> io::Result<bool> {
+        let name = match entry.header().entry_type() {
+            EntryType::GNULongName => self.path.insert(Vec::new()),
+            EntryType::GNULongLink => self.target.insert(Vec::new()),
+            EntryType::XHeader => return Err(io::Error::other("it has a PAX header that is not marked as POSIX")),
+            _ => return Ok(false),
+        };
+        entry.read_to_end(name)?;
+        name.truncate(memchr::memchr(0, name).unwrap_or(name.len()));
+        Ok(true)
+    }
+}
+
 /// Returns the entry's path.
-fn unpack_entry(mut entry: Entry<impl Read>, unpacker: &mut Unpacker) -> Result<String> {
+fn unpack_entry(mut entry: Entry<impl Read>, long: LongNames, unpacker: &mut Unpacker) -> Result<String> {
     let kind = entry.header().entry_type();
     let size = entry.size();
     if kind == EntryType::XGlobalHeader {
@@ -92,17 +122,21 @@ fn unpack_entry(mut entry: Entry<impl Read>, unpacker: &mut Unpacker) -> Result<
     let charset_of = |key: &str| if is_unicode(key) { Charset::UTF_8 } else { unpacker.charset };
     let path = match pax.get("GNU.sparse.name") {
         Some(name) => charset_of("GNU.sparse.name").decode(name)?,
-        None => charset_of("path").decode(&entry.path_bytes())?,
+        None => charset_of("path").decode(&long.path.map_or_else(|| entry.path_bytes(), Into::into))?,
     };
-    let target = entry.link_name_bytes().filter(|_| kind == EntryType::Link);
+    let target = long.target.map(Into::into).or_else(|| entry.link_name_bytes()).filter(|_| kind == EntryType::Link);
     let target = target.map(|target| charset_of("linkpath").decode(&target)).transpose()?;
     let is_file = matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse | EntryType::Link);
     let is_folder = kind == EntryType::Directory || size == 0 && path.ends_with('/');
-    let Some(name) = (if is_folder { None } else { unpacker.admit(&path, is_file)? }) else {
+    let Some(name) = (if is_folder { None } else { unpacker.admit(&path, is_file, Repeat::Replaces)? }) else {
         return unpacker.discard(&path, size, entry).map(|()| path);
     };
-    let number = |key: &str| str::from_utf8(pax.get(key)?).ok()?.split('.').next()?.parse::<i64>().ok();
-    let modified_at = number("mtime").or(entry.header().mtime().ok().map(u64::cast_signed)).map(Time::from_seconds);
+    let number = |key: &str| str::from_utf8(pax.get(key)?).ok()?.parse::<i64>().ok();
+    let seconds = match pax.get("mtime") {
+        Some(text) => str::from_utf8(text).ok().and_then(whole_seconds),
+        None => entry.header().mtime().ok().map(u64::cast_signed),
+    };
+    let modified_at = seconds.and_then(Time::try_from_seconds);
     if kind == EntryType::Link {
         unpacker.discard(&path, size, entry)?;
         unpacker.link(name, &target.unwrap_or_default())?;
@@ -117,6 +151,11 @@ fn unpack_entry(mut entry: Entry<impl Read>, unpacker: &mut Unpacker) -> Result<
         unpacker.store(name, modified_at, size, entry)?;
     }
     Ok(path)
+}
+
+fn whole_seconds(time: &str) -> Option<i64> {
+    let (whole, fraction) = time.split_once('.').unwrap_or((time, ""));
+    whole.parse::<i64>().ok()?.checked_sub((time.starts_with('-') && fraction.contains(|digit| digit != '0')).into())
 }
 
 /// A file with holes, as bsdtar writes one unasked: a map of its data in decimal lines, then that data.

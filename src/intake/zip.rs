@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read, Write};
 
 use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord, extra_fields::ExtraFieldId};
 
-use super::archive::{Input, Unpacker, broken};
+use super::archive::{Format, Input, Repeat, Unpacker, broken, no_archive};
 use crate::{
     error::{Error, Refusal, Result},
     model::{Charset, Time},
@@ -16,8 +16,10 @@ const REGULAR_FILE: u32 = 0o100_000;
 const DIRECTORY: u32 = 0o040_000;
 /// What `zip` records for a file that it read from a pipe.
 const PIPE: u32 = 0o010_000;
+const TIME_FIELDS: [ExtraFieldId; 3] =
+    [ExtraFieldId::NTFS, ExtraFieldId::EXTENDED_TIMESTAMP, ExtraFieldId::INFO_ZIP_UNIX_ORIGINAL];
 
-pub fn unpack(mut input: Input, spool: &Spool, unpacker: &mut Unpacker) -> Result<()> {
+pub fn unpack(mut input: Input, format: Format, spool: &Spool, unpacker: &mut Unpacker) -> Result<()> {
     let mut file = spool.create()?;
     while let chunk @ [_, ..] = input.fill_buf().map_err(|error| broken("on its way", error))? {
         spool.check_room(chunk.len() as u64)?;
@@ -26,7 +28,9 @@ pub fn unpack(mut input: Input, spool: &Spool, unpacker: &mut Unpacker) -> Resul
         input.consume(bytes);
     }
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
-    let archive = ZipArchive::from_file(file.into_file(), &mut buffer).map_err(broken_directory)?;
+    let archive = ZipArchive::from_file(file.into_file(), &mut buffer);
+    let archive =
+        archive.map_err(|error| if format == Format::Zip { broken_directory(error) } else { no_archive() })?;
 
     // The directory alone refuses a bomb or a million entries, before anything is unpacked.
     let mut entries = archive.entries(&mut buffer);
@@ -50,7 +54,9 @@ pub fn unpack(mut input: Input, spool: &Spool, unpacker: &mut Unpacker) -> Resul
         if size == 0 && (path.ends_with(['/', '\\']) || kind == DIRECTORY) {
             continue;
         }
-        let Some(name) = unpacker.admit(&path, matches!(kind, 0 | REGULAR_FILE) || kind == PIPE && size > 0)? else {
+        let Some(name) =
+            unpacker.admit(&path, matches!(kind, 0 | REGULAR_FILE) || kind == PIPE && size > 0, Repeat::IsRefused)?
+        else {
             continue;
         };
         if entry.flags().is_encrypted() {
@@ -62,9 +68,10 @@ pub fn unpack(mut input: Input, spool: &Spool, unpacker: &mut Unpacker) -> Resul
             CompressionMethod::STORE => Box::new(stored.reader()),
             CompressionMethod::DEFLATE => Box::new(flate2::read::DeflateDecoder::new(stored.reader())),
             CompressionMethod::DEFLATE64 => Box::new(deflate64::Deflate64Decoder::new(stored.reader())),
+            CompressionMethod::BZIP2 => Box::new(bzip2::read::BzDecoder::new(stored.reader())),
             other => {
                 return Err(
-                    Refusal::Invalid.because(format!("{name} is compressed with {other}; use Deflate, or none"))
+                    Refusal::Invalid.because(format!("{name} is compressed with {other}; use Deflate, bzip2 or none"))
                 );
             }
         };
@@ -89,11 +96,23 @@ fn path(entry: &ZipFileHeaderRecord, charset: Charset) -> Result<String> {
     })
 }
 
-/// A time without a zone is taken as UTC.
+/// A time without a zone is taken as UTC. One that the zip could not hold is left out.
 fn modified_at(entry: &ZipFileHeaderRecord) -> Option<Time> {
+    const WRAP_SECONDS: i64 = 1 << 32;
     let time = entry.last_modified();
     let [month, day, hour, minute, second] =
         [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(u8::cast_signed);
     let civil = jiff::civil::DateTime::new(time.year().cast_signed(), month, day, hour, minute, second, 0).ok()?;
-    jiff::tz::Offset::UTC.to_timestamp(civil).ok().map(Time::from)
+    let seconds = jiff::tz::Offset::UTC.to_timestamp(civil).ok()?.as_second();
+    let is_unix =
+        entry.extra_fields().filter(|(id, _)| TIME_FIELDS.contains(id)).last().map(|(id, _)| id != ExtraFieldId::NTFS);
+    let dos_year = 1980 + (entry.last_modified_dos().packed_date() >> 9);
+    match is_unix {
+        // Its 32 bits are read with a sign or without one, and the DOS date tells which was meant.
+        Some(true) if seconds >= WRAP_SECONDS / 2 && dos_year < 2038 => Time::try_from_seconds(seconds - WRAP_SECONDS),
+        Some(true) if dos_year > 2105 => None,
+        // Writers put the first day that there is for an earlier one, or for none.
+        None if civil.date() == jiff::civil::date(1980, 1, 1) && civil.time() == jiff::civil::Time::MIN => None,
+        _ => Time::try_from_seconds(seconds),
+    }
 }

@@ -1,4 +1,4 @@
-//! The workers: expire, prune, erase, repack, merge, index, collect, compact, and the one that numbers events.
+//! The workers: expire, prune, erase, repack, merge, index, describe, collect, compact, and the one that numbers events.
 //!
 //! Each finds its work in rows and ends it with a conditional write, so it can be killed at any point, and several
 //! servers can run it at once. One that fails stops no other, and one bad batch stops no other batch.
@@ -8,6 +8,7 @@ mod collect;
 mod compact;
 mod content;
 mod copier;
+mod describe;
 mod erase;
 mod expire;
 mod merge;
@@ -25,6 +26,7 @@ pub use self::{
     compact::Compact,
     content::IndexContent,
     copier::Copier,
+    describe::Describe,
     erase::Erase,
     expire::Expire,
     merge::Merge,

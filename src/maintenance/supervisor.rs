@@ -24,6 +24,11 @@ pub trait Worker: Send + Sync {
         Duration::MAX
     }
 
+    /// Whether its work is on this server alone, so that no other can do it.
+    fn is_local(&self) -> bool {
+        false
+    }
+
     /// Does the work that is due. It fails only where it can do none; a single item's failure goes to the round.
     async fn step(&self, round: &Round) -> Result<()>;
 }
@@ -59,6 +64,10 @@ impl Supervised {
 
     pub fn name(&self) -> &'static str {
         self.worker.name()
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.worker.is_local()
     }
 
     pub fn status(&self) -> WorkerStatus {

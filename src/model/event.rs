@@ -50,6 +50,7 @@ pub enum Action {
     Snapshot,
     DeleteSnapshot,
     ReplayHook,
+    Describe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -61,6 +62,7 @@ pub enum ReadKind {
     Thumbnail,
     Annotation,
     Search,
+    Pdf,
 }
 
 #[derive(Clone, Debug)]

@@ -7,6 +7,7 @@ mod attributes;
 mod batch;
 mod built_in;
 mod change;
+mod charset;
 mod decimal;
 mod declared;
 mod digest;
@@ -20,6 +21,7 @@ pub mod json;
 pub mod limits;
 mod names;
 mod policy;
+mod portable;
 mod precondition;
 mod retention;
 mod time;
@@ -32,6 +34,7 @@ pub use attributes::{Attributes, Columns};
 pub use batch::{Batch, Counts, Summary, Totals};
 pub use built_in::{as_built_in, is_built_in};
 pub use change::{Change, FileChange, FileSource};
+pub use charset::Charset;
 pub use decimal::Decimal;
 pub use declared::{AttributeType, Declared, DeclaredAttribute};
 pub use digest::Digest;
@@ -45,7 +48,8 @@ pub use names::{
     AnnotationKind, BatchId, CollectionName, ColumnName, CounterRow, FileName, HoldName, HookName, Reason,
     SnapshotName, TokenName,
 };
-pub use policy::{Charset, Policy, PolicyChange};
+pub use policy::{Policy, PolicyChange};
+pub use portable::portable_names;
 pub use precondition::{Precondition, Tags};
 pub use retention::{Hold, Retention, TrashDelay, TrashReason};
 pub use time::{Clock, Time};

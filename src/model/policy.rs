@@ -1,12 +1,11 @@
 //! What a collection keeps.
 
-use std::{fmt, num::NonZeroU64, str::FromStr};
+use std::num::NonZeroU64;
 
-use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Declared, Invalid, json, limits, quoted};
+use super::{Charset, Declared, Invalid, json, limits};
 
 const DEFAULT_TRASH_SECONDS: u64 = 7 * 24 * 3600;
 
@@ -108,60 +107,5 @@ impl Policy {
             )));
         }
         Ok(policy)
-    }
-}
-
-/// A text encoding, by one of its WHATWG labels.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(try_from = "String", into = "String")]
-#[schema(value_type = String, example = "gbk")]
-pub struct Charset(&'static Encoding);
-
-impl Charset {
-    pub const UTF_8: Self = Self(encoding_rs::UTF_8);
-
-    pub fn encoding(self) -> &'static Encoding {
-        self.0
-    }
-
-    pub fn decode(self, bytes: &[u8]) -> Result<String, Invalid> {
-        let text = self.0.decode_without_bom_handling_and_without_replacement(bytes);
-        text.map(String::from).ok_or_else(|| {
-            let shown = bytes[..bytes.len().min(200)].escape_ascii();
-            Invalid(format!("\"{shown}\" is not {self} text; pass its encoding as charset, such as ?charset=gbk"))
-        })
-    }
-}
-
-impl FromStr for Charset {
-    type Err = Invalid;
-
-    fn from_str(label: &str) -> Result<Self, Invalid> {
-        Encoding::for_label_no_replacement(label.as_bytes()).map(Self).ok_or_else(|| {
-            Invalid(format!(
-                "{} is not a charset; use one such as utf-8, gbk, shift_jis or windows-1252",
-                quoted(label)
-            ))
-        })
-    }
-}
-
-impl TryFrom<String> for Charset {
-    type Error = Invalid;
-
-    fn try_from(label: String) -> Result<Self, Invalid> {
-        label.parse()
-    }
-}
-
-impl fmt::Display for Charset {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0.name().to_ascii_lowercase())
-    }
-}
-
-impl From<Charset> for String {
-    fn from(charset: Charset) -> Self {
-        charset.to_string()
     }
 }

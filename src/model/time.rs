@@ -37,6 +37,11 @@ impl Time {
         Self::from_micros(seconds.saturating_mul(1_000_000))
     }
 
+    /// Returns `None` for a time outside the years 1 to 9999.
+    pub fn try_from_seconds(seconds: i64) -> Option<Self> {
+        Some(Self::from_seconds(seconds)).filter(|time| time.seconds() == seconds)
+    }
+
     pub fn micros(self) -> i64 {
         self.0
     }

@@ -5,16 +5,20 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     ops::Range,
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+
 use super::{Caching, Error, Result};
 use crate::{disk, throttle::Traffic};
 
+const PIECE_BYTES: u64 = 256 << 10;
 const SMALL_UPLOAD_BYTES: u64 = 1 << 20;
 /// That a larger upload is refused says little about the disk.
 const ORDINARY_UPLOAD_BYTES: u64 = 64 << 20;
@@ -46,6 +50,11 @@ impl Spool {
             caching: Caching::Keep,
             traffic: Traffic::default(),
         })
+    }
+
+    /// Returns the place of another folder of this server.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.directory.with_file_name(name)
     }
 
     pub fn create(&self) -> Result<SpoolFile> {
@@ -113,6 +122,21 @@ impl FileSlice {
 
     pub fn size(&self) -> u64 {
         self.range.end - self.range.start
+    }
+
+    pub fn part(&self, range: Range<u64>) -> Self {
+        Self::new(self.file.clone(), self.range.start + range.start..self.range.start + range.end)
+    }
+
+    pub fn pieces(self) -> impl Stream<Item = io::Result<Bytes>> {
+        let size = self.size();
+        stream::iter((0..size).step_by(PIECE_BYTES as usize)).then(move |start| {
+            let mut part = self.part(start..size.min(start + PIECE_BYTES));
+            disk::blocking(move || {
+                let mut piece = vec![0; part.size() as usize];
+                part.read_exact(&mut piece).map(|()| piece.into())
+            })
+        })
     }
 }
 

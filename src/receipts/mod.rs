@@ -28,6 +28,7 @@ pub struct Receipt<'a> {
     request: Digest,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is returned once for a request, and never kept")]
 pub enum Once<T> {
     First(T),
     Repeat(Answer),

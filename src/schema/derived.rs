@@ -3,9 +3,9 @@
 use super::{
     BATCHES_BY_CONTENT, BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS, BATCHES_BY_TEXT,
     BATCHES_BY_TIME, BATCHES_BY_VALUE, CONTENTS, DAMAGED_BATCHES, ENDED_LIVES, EndedLifeRow, FILE_ATTRIBUTE_NAMES,
-    Facet, HOLDS, HeadRow, LIVE_COLUMN, Life, LifeNumber, ListingRow, PACKS, PackRow, TO_ERASE, TO_MERGE, TO_REPACK,
-    TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, TRASH_BYTES_COLUMN, TRASH_COUNT_COLUMN,
-    TRASHED_COLUMN, Trashed,
+    Facet, HOLDS, HeadRow, LIVE_COLUMN, Life, LifeNumber, ListingRow, PACKS, PackRow, TO_DESCRIBE, TO_ERASE, TO_MERGE,
+    TO_REPACK, TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, TRASH_BYTES_COLUMN,
+    TRASH_COUNT_COLUMN, TRASHED_COLUMN, Trashed,
 };
 use crate::{
     db::RowSet,
@@ -53,6 +53,9 @@ pub fn derived_rows(address: &Address, head: &HeadRow, listings: Listings) -> Ro
             rows.insert(BATCHES_BY_SURPLUS.of(collection).at(&place), &());
         }
         add_to_totals(&mut rows, address, TRASH_BYTES_COLUMN, life.stored_bytes() - life.quota_bytes());
+    }
+    if life.described_to.is_some() {
+        rows.insert(TO_DESCRIBE.rows().at(address), &());
     }
     if life.small_packs > FEW_PACKS {
         rows.insert(TO_MERGE.rows().at(address), &());

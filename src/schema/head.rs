@@ -71,8 +71,11 @@ pub struct Life {
     /// What its file, version and attribute rows cost, in all versions.
     pub metadata_bytes: u64,
     pub annotation_bytes: u64,
-    /// The version that it was at when an annotation's row last changed. Without one it has no such rows.
-    pub annotated_in: Option<Version>,
+    /// The version that it was at when an annotation's row or a file's facts last changed. Without one it has no
+    /// annotations.
+    pub enriched_in: Option<Version>,
+    /// It is set while the file rows after this version may have a wrong type or wrong facts.
+    pub described_to: Option<Version>,
     pub damaged_packs: u64,
     /// How many of its packs are [worth merging](PackRow::is_small).
     pub small_packs: u64,
@@ -104,7 +107,8 @@ impl Life {
             blob_bytes: 0,
             metadata_bytes: 0,
             annotation_bytes: 0,
-            annotated_in: None,
+            enriched_in: None,
+            described_to: None,
             damaged_packs: 0,
             small_packs: 0,
             to_erase: None,

@@ -146,6 +146,8 @@ pub const TO_ERASE: Table<Store, (Time, (Address, LifeNumber)), ()> = Table::new
 pub const TO_REPACK: Table<Store, (Time, (Address, PackId)), Pace> = Table::new(b'Y');
 /// The batches that have many small packs.
 pub const TO_MERGE: Table<Store, Address, ()> = Table::new(b'G');
+/// The batches with files whose type and facts are to be read again.
+pub const TO_DESCRIBE: Table<Store, Address, ()> = Table::new(b'T');
 /// The erasures whose rows the index may still have on its disk, by their time and a random number.
 pub const TO_COMPACT: Table<Store, (Time, u64), ()> = Table::new(b'E');
 pub const RECEIPTS_BY_EXPIRY: Table<Store, (Time, (CollectionName, Digest)), ()> = Table::new(b'Q');

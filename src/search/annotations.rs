@@ -45,7 +45,7 @@ impl Search {
     ) -> Result<()> {
         let kinds = files.annotations.iter().map(|condition| &condition.kind).unique().collect_vec();
         let annotated = |(number, stretch): (usize, &Stretch)| {
-            let reading = stretch.reading.as_ref().filter(|reading| reading.annotated_in.is_some())?;
+            let reading = stretch.reading.as_ref().filter(|reading| reading.enriched_in.is_some())?;
             Some((reading.batch.address(), (reading.life, number)))
         };
         let annotated: HashMap<_, _> = stretches.iter().enumerate().filter_map(annotated).collect();

@@ -1,6 +1,6 @@
 //! Puts the parts together. Each is handed only what it uses.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
     access::{EndOldSessions, Sessions, Tokens},
@@ -20,11 +20,14 @@ use crate::{
     hooks::{Follower, Gates, HookFile, Hooks, Processor},
     index::Index,
     log::Log,
-    maintenance::{Collect, Compact, Copier, Erase, Expire, IndexContent, Merge, Prune, Repack, Sequence, Supervised},
+    maintenance::{
+        Collect, Compact, Copier, Describe, Erase, Expire, IndexContent, Merge, Prune, Repack, Sequence, Supervised,
+    },
+    media::Decoders,
     memory::{self, Memory},
     model::{Clock, Epoch, RandomId, StoreId, limits},
     packs::{Packs, Spool},
-    previews::{ForgetOldPreviews, Previews},
+    previews::{DiskCache, ForgetOldPreviews, Maker, Previews},
     receipts::Receipts,
     schema::{self, EPOCH},
     search::Search,
@@ -45,6 +48,9 @@ pub struct Settings {
     /// From the end of one scrub to the start of the next.
     pub scrub_pause: Duration,
     pub hooks: HookFile,
+    /// The binary that is run for each child that decodes.
+    pub decoder: PathBuf,
+    pub preview_cache_bytes: u64,
 }
 
 impl Default for Settings {
@@ -58,6 +64,9 @@ impl Default for Settings {
             upload_lifetime: Duration::from_hours(24),
             scrub_pause: Duration::from_hours(30 * 24),
             hooks: HookFile::default(),
+            // It is still this release after an upgrade has replaced the file.
+            decoder: "/proc/self/exe".into(),
+            preview_cache_bytes: 1 << 30,
         }
     }
 }
@@ -135,6 +144,7 @@ impl Parts {
         let redactor = part!(Redactor { db, memory, heads, log, receipts });
         let downloads = Arc::new(part!(Downloads { packs, memory, heads, reader, damage }));
         let gates = Arc::new(Gates::new(settings.hooks.gates.clone(), clock.clone(), log.clone()));
+        let decoders = Arc::new(Decoders::new(settings.decoder.clone()));
         let committer = part!(Committer {
             db,
             clock,
@@ -148,24 +158,22 @@ impl Parts {
             damage,
             annotations,
             receipts,
+            decoders,
             screen: gates.clone()
         });
         let search = part!(Search { db, clock, memory, reader, annotations, log });
         let processors = settings.hooks.processors.iter().map(|program| {
-            Arc::new(part!(Processor {
-                program,
-                clock,
-                traffic: spool.traffic.clone(),
-                heads,
-                reader,
-                downloads,
-                annotator
-            })) as Arc<dyn Follower>
+            Arc::new(part!(Processor { program, clock, traffic: spool.traffic.clone(), heads, downloads, annotator }))
+                as Arc<dyn Follower>
         });
         let followers = processors.chain(settings.hooks.webhooks.clone()).collect();
         let hooks =
             Arc::new(part!(Hooks { db, clock, log, gates, followers: followers, holder: RandomId::generate() }));
-        let previews = Arc::new(Previews::new(downloads.clone(), spool.clone(), memory.clone()));
+        let previews = Arc::new(Previews::new(
+            Maker::new(downloads.clone(), decoders.clone(), spool.clone(), memory.clone()),
+            DiskCache::new(db.clone(), clock.clone(), spool.clone(), epoch, settings.preview_cache_bytes),
+            memory.preview_cache_bytes(),
+        ));
         let tokens = Arc::new(Tokens::new(db.clone(), clock.clone()));
         let sessions = Arc::new(part!(Sessions { db, clock, tokens }));
 
@@ -185,6 +193,7 @@ impl Parts {
             Supervised::new(part!(Sequence { clock, log }), &clock),
             Supervised::new(part!(Merge { db, clock, spool, heads, copier }), &clock),
             Supervised::new(contents, &clock),
+            Supervised::new(part!(Describe { db, clock, spool, heads, downloads, decoders }), &clock),
             Supervised::new(RemoveIncomplete(snapshots.clone()), &clock),
             Supervised::new(part!(Collect { db, clock, heads, blobs }), &clock),
             Supervised::new(EndOldSessions(sessions.clone()), &clock),

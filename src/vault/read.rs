@@ -20,6 +20,7 @@ use crate::{
         Action, Annotation, AnnotationKind, Batch, BatchId, ColumnName, Columns, CounterRow, Event, FileName, ReadKind,
         Version,
     },
+    previews::{Binding, Shot},
     search::{Aggregation, AttributeInUse, BatchFilter, FileFilter, Found, FoundFile, Group},
 };
 
@@ -69,8 +70,13 @@ impl AsReader {
         self.0.parts.downloads.begin(&self.0.collection, queries, readings, layout).await
     }
 
-    pub async fn thumbnail(&self, reading: &Reading, side: u32, page: u32) -> Result<Bytes> {
-        self.0.parts.previews.thumbnail(reading, side, page).await
+    pub async fn thumbnail(&self, reading: &Reading, shot: Shot) -> Result<Bytes> {
+        self.0.parts.previews.thumbnail(reading, shot).await
+    }
+
+    /// Begins a PDF of what a query finds, and returns its first bytes too.
+    pub async fn bind(&self, query: &Query) -> Result<(Binding, Reserved<Vec<u8>>)> {
+        Binding::begin(&self.0.parts.previews.maker, self.read(query, ReadKind::Pdf).await?)
     }
 
     /// The reading's reservation grows to hold them.

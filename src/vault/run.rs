@@ -34,13 +34,19 @@ pub struct Gauges {
     pub oldest_erasure: Option<Duration>,
     pub free_bytes: Option<u64>,
     pub hooks: Option<Vec<HookStatus>>,
-    pub preview_bytes: u64,
+    /// In memory, and on the disk.
+    pub preview_bytes: (u64, u64),
     pub reserved_bytes: u64,
 }
 
 impl<'a> AsOperator<'a> {
     pub fn tokens(&self) -> &'a Tokens {
         &self.parts.tokens
+    }
+
+    /// Says what has thumbnails on this server.
+    pub fn viewable(&self) -> String {
+        self.parts.previews.maker.programs.summary()
     }
 
     pub fn hooks(&self) -> &'a Arc<Hooks> {
@@ -113,7 +119,7 @@ impl AsMonitor<'_> {
             oldest_erasure: erasure.ok().map(|since| since.map_or(Duration::ZERO, |since| now.since(since))),
             free_bytes: spool.free_bytes().ok(),
             hooks: hooks.ok(),
-            preview_bytes: previews.cached_bytes(),
+            preview_bytes: (previews.cached_bytes(), previews.disk.bytes()),
             reserved_bytes: memory.reserved_bytes(),
         }
     }

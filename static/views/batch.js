@@ -46,8 +46,17 @@ function heading(batch, isPinned, can) {
   const actions = [
     h(
       "a",
-      { class: "button solid", href: `${batchPath(batch)}/archive?version=${batch.version}`, download: "" },
+      {
+        class: "button solid",
+        href: `${batchPath(batch)}/archive?version=${batch.version}&names=portable`,
+        download: "",
+      },
       "Download all",
+    ),
+    h(
+      "a",
+      { class: "button", href: `${batchPath(batch)}/pdf?version=${batch.version}`, target: "_blank" },
+      "As one PDF",
     ),
     button("Copy link", () => copyLink(batch)),
     !isPinned &&

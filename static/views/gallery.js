@@ -14,7 +14,8 @@ export function typeIcon({ name, content_type }) {
 }
 
 function picture(batch, file) {
-  if (!/^(image|video)\//.test(file.content_type) || file.content_type.includes("svg")) return typeIcon(file);
+  if (!/^(image\/|video\/|application\/pdf)/.test(file.content_type) || file.content_type.includes("svg"))
+    return typeIcon(file);
   const image = h("img", {
     alt: "",
     loading: "lazy",

@@ -43,12 +43,12 @@ export async function copyLink(batch, name) {
 
 export async function downloadSome(batch, names) {
   const { version } = batch;
-  let href = `${batchPath(batch)}/archive${query({ version, name: names.length < batch.files.length && names })}`;
+  let href = `${batchPath(batch)}/archive${query({ version, names: "portable", name: names.length < batch.files.length && names })}`;
   if (href.length > LONGEST_URL) {
     notify("Preparing the download…");
     const body = JSON.stringify({ items: [{ batch: batch.batch, version, names }], format: "zip" });
     href = URL.createObjectURL(
-      await (await send("POST", `${collectionPath(batch.collection)}/multiget`, { body })).blob(),
+      await (await send("POST", `${collectionPath(batch.collection)}/multiget?names=portable`, { body })).blob(),
     );
     setTimeout(() => URL.revokeObjectURL(href), 600_000);
   }

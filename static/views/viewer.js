@@ -9,10 +9,11 @@ import { typeIcon } from "./gallery.js";
 import { copyLink } from "./share.js";
 import { zoomable } from "./zoom.js";
 
+const PDF = "application/pdf";
 const SHOWN_BY_BROWSERS = /^image\/(jpeg|png|webp|gif|bmp|avif)$/;
 
 function noPreview(batch, file) {
-  const isPdf = file.content_type === "application/pdf";
+  const isPdf = file.content_type === PDF;
   const href = filePath(batch, "files", file.name);
   const open = h(
     "a",
@@ -27,7 +28,7 @@ function present(stage, batch, file, page) {
   const [kind] = file.content_type.split("/");
   const [original, giveUp] = [filePath(batch, "files", file.name), () => fill(stage, noPreview(batch, file))];
   const preview = (side) => filePath(batch, "thumbnails", file.name, { size: side, page });
-  if (kind === "image" && !file.content_type.includes("svg")) {
+  if ((kind === "image" && !file.content_type.includes("svg")) || file.content_type === PDF) {
     const isNative = SHOWN_BY_BROWSERS.test(file.content_type);
     const first = isNative && !/jpeg|bmp/.test(file.content_type) ? original : preview(2048);
     return zoomable(stage, { first, detailed: isNative ? original : preview(4096), label: file.name, giveUp });
@@ -94,6 +95,8 @@ export function watchViewer(batch, linkTo, signal) {
         group(tool("↑", "Previous page", turn(-1)), `Page ${page} of ${pages}`, tool("↓", "Next page", turn(1))),
       picture && group(tool("−", "Zoom out", zoomOut), tool("+", "Zoom in", zoomIn), tool("↻", "Rotate", rotate)),
       group(
+        file.content_type === PDF &&
+          h("a", { class: "button", href: filePath(batch, "files", file.name), target: "_blank" }, "Open"),
         h("a", { class: "button", href: filePath(batch, "files", file.name), download: "" }, "Download"),
         button("Copy link", () => copyLink(batch, file.name)),
       ),

@@ -75,6 +75,53 @@ fn a_name_is_decoded_before_its_backslashes_are_read() {
 }
 
 #[test]
+fn a_charset_has_the_name_that_windows_gives_it() {
+    let server = Server::start();
+    for (charset, raw, name) in
+        [("cp437", &b"\x81ber"[..], "über"), ("cp852", b"\x9fas", "čas"), ("cp932", b"\x95\x5c", "表")]
+    {
+        let batch = server.post(&format!("batches?charset={charset}")).body(zip_of(&[(raw, b"x", 0)])).is(201).json();
+        assert_eq!(batch["files"][0]["name"], name);
+    }
+}
+
+#[test]
+fn padding_is_ignored_a_later_entry_wins_and_nothing_is_cut_short() {
+    let server = Server::start();
+    let [first, second] = ["old", "new"].map(|content| tar_of(&files([("a", content)])));
+    let appended = [&first[..1024], &second].concat();
+    let members = [gzip(&appended[..700]), gzip(&appended[700..]), vec![0; 5000]].concat();
+    let zip = zip_of(&[(b"a", b"new", 0)]);
+    for body in [appended, members, [&second[..], b"signed by the sender"].concat(), [zip, vec![0; 999]].concat()] {
+        let batch = server.post("batches").body(body).is(201).json();
+        assert_eq!(server.contents(batch["batch"].as_str().unwrap()), Some(files([("a", "new")])));
+    }
+    server.post("batches").body([first, second].concat()).is(400);
+}
+
+#[test]
+fn portable_names_unpack_everywhere_and_their_changes_are_listed() {
+    let server = Server::start();
+    let long = "长".repeat(100);
+    let stored = files(["IMG.JPG", "img.jpg", "a:b.jpg", "CON", "dot./x", &long, "fine"].map(|name| (name, name)));
+    server.store("a", &stored);
+    let mut unpacked = untar(&server.get("batches/a/archive?format=tar&names=portable").is(200).bytes);
+    let list = String::from_utf8(unpacked.remove("renamed-files.txt").unwrap()).unwrap();
+    assert_eq!(unpacked.keys().map(|name| name.to_lowercase()).collect::<std::collections::HashSet<_>>().len(), 7);
+    for (name, content) in &unpacked {
+        let original = str::from_utf8(content).unwrap();
+        assert_eq!(name == original, ["IMG.JPG", "fine"].contains(&original), "{name}");
+        assert!(name == original || list.lines().any(|line| line.contains(name) && line.contains(original)));
+    }
+
+    let folder = temp_dir();
+    assert!(cli(&folder, "pull claims/a exact").against(&server).exits(1).1.contains("--portable"));
+    assert_eq!(read_folder(folder.path().join("exact")).len(), 6);
+    cli(&folder, "pull claims/a portable --portable").against(&server).succeeds();
+    assert_eq!(read_folder(folder.path().join("portable")), unpacked);
+}
+
+#[test]
 fn litter_and_links_are_listed_as_skipped_and_a_hard_link_is_a_file() {
     let server = Server::start();
     let litter = ["__MACOSX/._a.jpg", "._a.jpg", "d/.DS_Store", "Thumbs.db"];
@@ -167,6 +214,10 @@ fn archives_from_real_tools_give_the_same_files_and_times() {
         "bsdtar --format zip -cf - . >../out",
         "bsdtar --format pax -czf ../out .",
         "tar --format gnu -cf ../out .",
+        "bsdtar --format gnutar -czf - . >../out",
+        "bsdtar --format gnutar -cjf - . >../out",
+        "7z a -bso0 -tzip -mm=BZip2 ../out.zip . && mv ../out.zip ../out",
+        "zip -qr ../out.zip . && cat /bin/true ../out.zip >../out && rm ../out.zip",
         "tar --format posix -czf ../out .",
         "jar --create --no-manifest --file ../out .",
         "python3 -m zipfile -c ../out *",

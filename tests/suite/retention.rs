@@ -9,7 +9,7 @@ fn a_ttl_dates_only_new_batches_and_an_expired_one_is_gone_at_once() {
     server.patch("", json!({"ttl_seconds": 3600})).is(200);
     assert!(server.post("batches/new?attribute=k=v").files([("a", "new")]).is(201).json()["expires_at"].is_string());
     server.advance(HOUR);
-    for route in ["", "/archive", "/files/a", "/versions", "/history/a", "/thumbnails/a"] {
+    for route in ["", "/archive", "/pdf", "/files/a", "/versions", "/history/a", "/thumbnails/a"] {
         server.get(&format!("batches/new{route}")).is(404);
     }
     for list in ["batches?", "files?"] {

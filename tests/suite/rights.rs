@@ -44,7 +44,7 @@ fn needs(method: &str, path: &str) -> Needs {
         ("POST", "/multiget" | "B/links")
         | ("GET", "/changes" | "B/annotations/{kind}/{name}")
         | ("GET", "" | "/batches" | "/files" | "/aggregate" | "/attributes" | "/counters/{row}")
-        | ("GET", "B" | "B/archive" | "B/versions" | "B/history/{name}" | "B/thumbnails/{name}")
+        | ("GET", "B" | "B/archive" | "B/pdf" | "B/versions" | "B/history/{name}" | "B/thumbnails/{name}")
         | ("GET" | "HEAD", "B/files/{name}") => Here(&["read"]),
         _ => panic!("say who may {method} {path}"),
     }

@@ -4,6 +4,7 @@ pub mod download;
 pub mod huge;
 pub mod integration;
 pub mod large;
+pub mod previews;
 pub mod records;
 pub mod scale;
 pub mod search;

@@ -1,12 +1,12 @@
-//! The client beside rclone, and thumbnails beside libvips.
+//! The client beside rclone.
 
-use std::{cell::Cell, fs, process::Command};
+use std::{cell::Cell, process::Command};
 
 use crate::{
     client::Batch,
     load::{in_turns, once},
     report::{Target, figure, ratio},
-    servers::{BATCHES, BINARY, S3_KEY, S3_SECRET, Server, TOKEN, command, files_in, output},
+    servers::{BINARY, S3_KEY, S3_SECRET, Server, TOKEN, command, files_in, output},
 };
 
 pub fn push_and_pull() {
@@ -65,33 +65,4 @@ pub fn photo(width: u16, height: u16) -> Vec<u8> {
     encoder.add_exif_metadata(&exif).unwrap();
     encoder.encode(&pixels.collect::<Vec<u8>>(), width, height, jpeg_encoder::ColorType::Rgb).unwrap();
     jpeg
-}
-
-pub fn thumbnails() {
-    let ours = Server::batchvault();
-    let photo = photo(4000, 3000);
-    fs::write(ours.folder.path().join("photo.jpg"), &photo).unwrap();
-    ours.store(10, &Batch(vec![("photo.jpg".into(), photo)]).form(), |number| number.to_string());
-    let next = Cell::new(0);
-    for side in [256, 2048] {
-        let get = |batch: usize| {
-            once(|| _ = ours.connect().get(&format!("{BATCHES}/{batch}/thumbnails/photo.jpg?size={side}")))
-        };
-        let vips = || {
-            once(|| {
-                drop(output(
-                    command(&format!("vipsthumbnail photo.jpg -s {side} -o small.jpg[Q=82]")).current_dir(&ours.folder),
-                ))
-            })
-        };
-        let [cold, cached, theirs] = in_turns([&|| get(next.get()), &|| get(next.replace(next.get() + 1)), &vips])
-            .map(|measured| figure(measured.p50_millis, "ms"));
-        ratio(
-            &format!("A 12-megapixel JPEG at {side} pixels, cold"),
-            &cold,
-            ("vipsthumbnail", &theirs),
-            Target::AtMost(1.5),
-        );
-        ratio("The same, cached", &cached, ("vipsthumbnail", &theirs), Target::None);
-    }
 }

@@ -131,7 +131,7 @@ fn keep_intact_annotations(mutation: &mut Mutation, found: &LifeRows) {
     }
     let life = mutation.life_mut();
     life.annotation_bytes = intact.values().map(AnnotationRow::cost).sum();
-    life.annotated_in = (!intact.is_empty()).then_some(life.version);
+    life.enriched_in = (!intact.is_empty() || life.enriched_in.is_some()).then_some(life.version);
 }
 
 impl LifeRows {

@@ -18,9 +18,9 @@ use crate::{
     schema::{
         BATCHES_BY_CONTENT, BATCHES_BY_EXPIRY, BATCHES_BY_GENERATIONS, BATCHES_BY_ID, BATCHES_BY_SURPLUS,
         BATCHES_BY_TEXT, BATCHES_BY_TIME, BATCHES_BY_VALUE, BatchScan, COLLECTIONS, CollectionRow, DAMAGED_BATCHES,
-        EPOCH, EpochRow, HOLDS, HOOK_POSITIONS, PositionRow, STORE, Stage, TO_ERASE, TO_MERGE, TO_REPACK, TOTALS,
-        TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, UNOWNED_PACKS, UPGRADE, UPLOADS, UnownedPackRow,
-        collections_in_keys, content_rows, file_attribute_rows, pack_rows, set_stage, upgrade,
+        EPOCH, EpochRow, HOLDS, HOOK_POSITIONS, PositionRow, STORE, Stage, TO_DESCRIBE, TO_ERASE, TO_MERGE, TO_REPACK,
+        TOTALS, TRASH_BY_BATCH, TRASH_BY_ID, TRASH_BY_TIME, TRASH_BY_WAIT, UNOWNED_PACKS, UPGRADE, UPLOADS,
+        UnownedPackRow, collections_in_keys, content_rows, file_attribute_rows, pack_rows, set_stage, upgrade,
     },
     throttle::Throttle,
 };
@@ -72,6 +72,7 @@ impl Repairer {
 
         let mut write = Write::default();
         db.delete_range(&mut write, DAMAGED_BATCHES.rows().all()).await?;
+        db.delete_range(&mut write, TO_DESCRIBE.rows().all()).await?;
         db.delete_range(&mut write, TO_ERASE.rows().all()).await?;
         db.delete_range(&mut write, TO_MERGE.rows().all()).await?;
         db.delete_range(&mut write, TO_REPACK.rows().all()).await?;

@@ -13,7 +13,7 @@ use crate::{
     model::{Address, Batch, CollectionName, ColumnName, CounterRow, Digest, File, FileEntry, PackId, Time},
     schema::{
         ANNOTATION_PARTS, AnnotationKey, COLLECTIONS, COUNTERS, DAMAGED_BATCHES, Gatherer, LOG_HEADS, OUTBOX,
-        RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_ERASE, TO_REPACK, UPLOADS_BY_EXPIRY,
+        RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_DESCRIBE, TO_ERASE, TO_REPACK, UPLOADS_BY_EXPIRY,
     },
 };
 
@@ -134,7 +134,7 @@ fn collection_of(key: &RowKey) -> Result<Option<CollectionName>> {
         RowKey::Batch { collection, .. } | RowKey::Collection { collection, .. } => {
             Some(CollectionName::stored(collection))
         }
-        RowKey::Store { tag, mut rest } if [COLLECTIONS.tag, DAMAGED_BATCHES.tag].contains(&tag) => {
+        RowKey::Store { tag, mut rest } if [COLLECTIONS.tag, DAMAGED_BATCHES.tag, TO_DESCRIBE.tag].contains(&tag) => {
             Some(read_field(&mut rest)?)
         }
         RowKey::Store { tag, mut rest } if [OUTBOX.tag, LOG_HEADS.tag].contains(&tag) => {

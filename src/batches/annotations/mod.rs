@@ -91,7 +91,7 @@ impl Annotator {
         is_storing: bool,
     ) -> Result<Option<AnnotationRow>> {
         let life = mutation.life();
-        if life.annotated_in.is_none() {
+        if life.enriched_in.is_none() {
             return Ok(None);
         }
         let mut rows =

@@ -127,7 +127,7 @@ impl Annotations {
         kinds: &BTreeSet<AnnotationKind>,
     ) -> Result<ByContent> {
         let mut by_content = ByContent::new();
-        if reading.annotated_in.is_none() {
+        if reading.enriched_in.is_none() {
             return Ok(by_content);
         }
         let address = &reading.batch.address();

@@ -79,7 +79,7 @@ impl Mutation {
         let life = self.life_mut();
         life.annotation_bytes =
             (life.annotation_bytes + after.cost()).saturating_sub(before.map_or(0, AnnotationRow::cost));
-        life.annotated_in = Some(life.version);
+        life.enriched_in = Some(life.version);
         let number = life.number;
         let slot = ANNOTATIONS.of_life(&self.address, number).at(key);
         if after.state == AnnotationState::Absent && !was_redacted {

@@ -37,6 +37,7 @@ use crate::{
     db::{Db, Plan, Seen, Write},
     error::{Refusal, Result},
     index::Durability,
+    media::Decoders,
     memory::Reserved,
     model::{Address, BatchId, Clock, Digest, FileEntry, FileName, Invalid, Location, Origin, Policy, Version},
     packs,
@@ -58,6 +59,7 @@ pub struct Committer {
     pub damage: Arc<Damage>,
     pub annotations: Annotations,
     pub receipts: Receipts,
+    pub decoders: Arc<Decoders>,
     pub screen: Arc<dyn Screen>,
 }
 
@@ -190,7 +192,7 @@ impl Committer {
         let has_sources = change.sources().next().is_some();
         let sources = if has_sources { Box::pin(self.fetch_sources(edit, staging)).await? } else { Vec::new() };
         checksums::check_uploaded(change, staging).await?;
-        staging.probe_media().await?;
+        staging.probe_media(&self.decoders).await?;
         let named = edit.named(&staging.files).into_iter().cloned().collect_vec();
         if edit.mode == Mode::Replace && named.is_empty() {
             let detail = "the upload holds no files; to remove a batch's files, list them under remove in a PATCH";
@@ -308,6 +310,10 @@ impl Committer {
         let has_carried = !commit.sources.is_empty()
             && Box::pin(self.carry_annotations(&commit.sources, &mut mutation, &mut progress.staging.work)).await?;
         self.store_new_blobs(progress, &mut changes, &mut mutation).await?;
+        if !changes.files.is_empty() && progress.staging.files.values().any(|staged| !staged.is_probed) {
+            let life = mutation.life_mut();
+            life.described_to = life.described_to.or(Some(life.version));
+        }
         let changed = record::record(&mut mutation, &loaded, &changes, &origin.actor, &edit.change);
         record::list_files(&mut mutation, &changes, policy.index_content);
         mutation.check_quota(0)?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use quick_cache::Weighter;
 
 use crate::{
-    bundle::{Bundle, Format},
+    bundle::{Bundle, Format, Names},
     model::{Address, FileEntry, FileName, Version},
 };
 
@@ -34,10 +34,14 @@ impl Files {
         self.entries.binary_search_by(|entry| entry.name.cmp(name)).ok().map(|position| &self.entries[position])
     }
 
-    pub fn bundle(&self, format: Format) -> Bundle {
+    pub fn bundle(&self, format: Format, names: Names) -> Bundle {
         let entries = self.entries.iter().map(|entry| (entry.name.as_str().into(), &entry.file));
-        let layout = if format == Format::Zip { &self.zip } else { &self.tar };
-        layout.get_or_init(|| Bundle::new(format, entries)).clone()
+        let lay_out = || Bundle::new(format, names, entries);
+        match (format, names) {
+            (Format::Zip, Names::Exact) => self.zip.get_or_init(lay_out).clone(),
+            (Format::Tar, Names::Exact) => self.tar.get_or_init(lay_out).clone(),
+            (_, Names::Portable) => lay_out(),
+        }
     }
 }
 

@@ -56,8 +56,10 @@ pub struct Reading {
     /// Where the next page starts.
     pub more_after: Option<FileName>,
     pub life: LifeNumber,
-    /// The version that the life was at when its annotations last changed, if it has had any.
-    pub annotated_in: Option<Version>,
+    /// The head's count.
+    pub erasures: u64,
+    /// The version that the life was at when its annotations or its files' facts last changed, if they have.
+    pub enriched_in: Option<Version>,
     pub is_current: bool,
     /// The id has stood for other content at some time.
     pub has_other_versions: bool,
@@ -262,7 +264,8 @@ impl Reader {
             files,
             more_after,
             life: life.number,
-            annotated_in: life.annotated_in,
+            erasures: target.erasures,
+            enriched_in: life.enriched_in,
             is_current: *version == life.version,
             has_other_versions: target.last_version > 1,
             may_have_shrunk: life.last_purge > *version,

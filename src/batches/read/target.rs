@@ -30,6 +30,7 @@ pub struct Target {
     pub address: Address,
     pub life: Life,
     revision: u64,
+    pub erasures: u64,
     pub last_version: Version,
     pub version: Version,
     updated_at: Time,
@@ -155,12 +156,13 @@ impl Reader {
             Selection::Named(names) => names.len() as u64,
             Selection::Page { limit, .. } => contents.file_count.min(*limit as u64),
         };
-        let HeadRow { revision, last_version, .. } = head;
+        let HeadRow { revision, erasures, last_version, .. } = head;
         let named_rows = Vec::new();
         Ok(Some(Target {
             address,
             life,
             revision,
+            erasures,
             last_version,
             version,
             updated_at,

@@ -105,7 +105,7 @@ pub fn read(path: &Path, charset: Charset, sheet: Option<&str>, rows: &mut impl 
         return workbook::read(&bytes, sheet, rows);
     }
     ensure!(sheet.is_none(), "--sheet goes with a workbook, and this is text");
-    let (text, _, is_malformed) = charset.encoding().decode(&bytes);
+    let (text, is_malformed) = charset.decode_file(&bytes);
     if is_malformed || text.contains('\0') {
         let row = text.lines().position(|line| line.contains(['\0', char::REPLACEMENT_CHARACTER])).unwrap_or(0) + 1;
         bail!("row {row} is not {charset} text; pass the file's encoding, such as --charset windows-1252 or utf-16le");

@@ -50,6 +50,9 @@ pub struct Serve {
     /// The memory that requests and caches share; large requests wait for their part of it
     #[arg(long, env = "BATCHVAULT_MEMORY", default_value = "1GiB", value_name = "SIZE", value_parser = budget)]
     memory: ByteSize,
+    /// The most disk that thumbnails take
+    #[arg(long, env = "BATCHVAULT_PREVIEW_CACHE", default_value = "1GiB", value_name = "SIZE")]
+    preview_cache: ByteSize,
     /// The largest upload, also after unpacking
     #[arg(long, env = "BATCHVAULT_MAX_UPLOAD_BYTES", default_value = "256GiB", value_name = "SIZE")]
     max_upload_bytes: ByteSize,
@@ -113,6 +116,7 @@ impl Serve {
         let settings = Settings {
             max_upload_bytes: self.max_upload_bytes.0.min(1 << 50),
             memory_bytes: self.memory.0,
+            preview_cache_bytes: self.preview_cache.0,
             scrub_pause: self.workers.scrub_pause(),
             grace: Duration::from_secs(self.grace_seconds),
             compact_after: Duration::from_secs(self.compact_seconds),
@@ -136,6 +140,7 @@ impl Serve {
         println!("Try: curl -H \"Authorization: Bearer {}\" {url}/v1/collections", token.in_shell);
         println!("Browse at {url}/ and read the API at {url}/docs");
 
+        tracing::info!("{}", vault.as_owner().viewable());
         self.workers.start(vault, &stop);
         let options = Options {
             stall_timeout: Duration::from_secs(self.stall_seconds),

@@ -10,11 +10,12 @@ use crate::{throttle::Throttle, vault::Vault};
 
 /// How often a server looks whether a scrub is due.
 const SCRUB_POLL: Duration = Duration::from_mins(10);
+const USUAL_PAUSE_SECONDS: u64 = 60;
 
 #[derive(clap::Args)]
 pub struct Workers {
     /// The pause between sweeps; 0 leaves sweeping to POST /v1/sweep
-    #[arg(long, env = "BATCHVAULT_SWEEP_SECONDS", default_value_t = 60, value_name = "N", value_parser = seconds(0))]
+    #[arg(long, env = "BATCHVAULT_SWEEP_SECONDS", default_value_t = USUAL_PAUSE_SECONDS, value_name = "N", value_parser = seconds(0))]
     sweep_seconds: u64,
     /// How fast a background sweep may copy packs; 0 for no limit
     #[arg(long, env = "BATCHVAULT_SWEEP_BYTES_PER_SECOND", default_value = "64MiB", value_name = "SIZE")]
@@ -35,10 +36,11 @@ impl Workers {
     /// Each worker gets a task of its own, so none waits for another.
     pub fn start(&self, vault: &Vault, stop: &CancellationToken) {
         let owner = vault.as_owner();
-        let sweepers = owner
-            .sweepers()
-            .iter()
-            .map(|worker| (worker, Duration::from_secs(self.sweep_seconds), self.sweep_bytes_per_second));
+        let sweepers = owner.sweepers().iter().map(|worker| {
+            let seconds =
+                if self.sweep_seconds == 0 && worker.is_local() { USUAL_PAUSE_SECONDS } else { self.sweep_seconds };
+            (worker, Duration::from_secs(seconds), self.sweep_bytes_per_second)
+        });
         let scrub = (owner.scrub(), self.scrub_pause().min(SCRUB_POLL), self.scrub_bytes_per_second);
         for (worker, pause, rate) in sweepers.chain([scrub]).filter(|(_, pause, _)| !pause.is_zero()) {
             let running = worker.clone().run(pause, Throttle::new(NonZeroU64::new(rate.0)));

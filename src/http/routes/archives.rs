@@ -12,7 +12,7 @@ use utoipa::IntoParams;
 use super::Binary;
 use crate::{
     batches::{At, Layout, Query, Reading, Selection},
-    bundle::Format,
+    bundle::{Format, Names},
     error::Refusal,
     http::{
         Problem, Result, Shared,
@@ -44,6 +44,9 @@ pub struct ArchiveParams {
     #[serde(default)]
     #[param(value_type = Vec<String>)]
     name: Vec<FileName>,
+    /// `portable` changes the names that Windows or macOS cannot unpack, and lists those in `renamed-files.txt`.
+    #[param(inline)]
+    names: Option<Names>,
     /// Gives the archive only if this is its ETag, and else a 412. `Content-Location` sets it.
     #[param(value_type = Option<String>)]
     etag: Option<Digest>,
@@ -71,6 +74,7 @@ pub async fn get_archive(
     let BatchPath { collection, batch } = path;
     let reader = app.vault.as_reader(&caller, &collection)?;
     let format = params.format.unwrap_or_default();
+    let spelling = params.names.unwrap_or_default();
     let extension = format.extension();
     let names = params.name.iter().map(|name| format!("&name={}", urls::escape(name.as_str()))).join("");
     let query =
@@ -80,15 +84,17 @@ pub async fn get_archive(
     if params.etag.is_none() {
         check_resume(&reading, query.at, &headers)?;
     }
-    let download = reader.download(vec![query], reading.map(|reading| vec![reading]), Layout::Archive(format)).await?;
+    let download =
+        reader.download(vec![query], reading.map(|reading| vec![reading]), Layout::Archive(format, spelling)).await?;
     let digest = download.0.digest;
     if params.etag.is_some_and(|etag| etag != digest) {
         let detail = "a file has been purged from this archive since that download began; start it again";
         return Err(Refusal::PreconditionFailed.because(detail).into());
     }
     let format_parameter = if format == Format::Zip { String::new() } else { format!("&format={extension}") };
+    let spelling_parameter = if spelling == Names::Portable { "&names=portable" } else { "" };
     let url = format!(
-        "{}/archive?version={version}{format_parameter}{names}&etag={digest}",
+        "{}/archive?version={version}{format_parameter}{spelling_parameter}{names}&etag={digest}",
         urls::batch(&collection, &batch)
     );
     let file_name = &format!("{}.{extension}", batch.as_str());

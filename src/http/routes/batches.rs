@@ -75,7 +75,7 @@ pub async fn get_batch(
     let mut reading = reader.read(&query, ReadKind::Metadata).await?;
     let tag = [etag(reading.batch.version)];
     // A purge or a hold changes how an old version reads, and an annotation how any does, but not its number.
-    let is_as_made = reading.is_current && reading.annotated_in != Some(reading.batch.version);
+    let is_as_made = reading.is_current && reading.enriched_in != Some(reading.batch.version);
     if is_unmodified(&headers, &reading.batch.version.to_string())? && is_as_made {
         return Ok((StatusCode::NOT_MODIFIED, tag).into_response());
     }

@@ -14,6 +14,7 @@ mod hooks;
 mod links;
 mod multiget;
 mod operations;
+mod pdf;
 mod search;
 mod session;
 mod snapshots;
@@ -42,6 +43,7 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         ))
         .routes(routes!(uploads::create_batch, search::find_batches))
         .routes(routes!(archives::get_archive))
+        .routes(routes!(pdf::get_pdf))
         .routes(routes!(multiget::multiget))
         .routes(routes!(history::list_versions))
         .routes(routes!(history::file_history))

@@ -8,12 +8,12 @@ use axum::{
     response::Response,
 };
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::Binary;
 use crate::{
     batches::{At, Layout, Query, Reading, Selection},
-    bundle::Format,
+    bundle::{Format, Names},
     error::{self, Error, Missing},
     http::{
         App, Result, Shared,
@@ -21,7 +21,7 @@ use crate::{
         body::Body,
         caller::Authenticated,
         download::Attachment,
-        params::{CollectionPath, Nothing, Params, Segments},
+        params::{CollectionPath, Params, Segments},
         views::{BatchView, rendered},
     },
     memory::Reserved,
@@ -61,6 +61,15 @@ enum MultigetFormat {
     Tar,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct MultigetParams {
+    /// For an archive, as in that of one batch.
+    #[param(inline)]
+    names: Option<Names>,
+}
+
 /// Both lists are in the order of the request.
 #[derive(Serialize, ToSchema)]
 struct MultigetAnswer<'a> {
@@ -72,14 +81,14 @@ struct MultigetAnswer<'a> {
 ///
 /// As JSON, or as an archive with a folder per batch. An archive with anything missing is a 404 that lists it.
 #[utoipa::path(
-    post, path = "/v1/collections/{collection}/multiget", tag = "batches", params(CollectionPath), request_body = Multiget,
+    post, path = "/v1/collections/{collection}/multiget", tag = "batches", params(CollectionPath, MultigetParams), request_body = Multiget,
     responses((status = 200, description = "The batches", content((MultigetAnswer = "application/json"), (Binary = "application/zip"), (Binary = "application/x-tar")))),
 )]
 pub async fn multiget(
     State(app): Shared,
     Authenticated(caller): Authenticated,
     Segments(CollectionPath { collection }): Segments<CollectionPath>,
-    _: Params<Nothing>,
+    Params(MultigetParams { names }): Params<MultigetParams>,
     body: Body,
 ) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &collection)?;
@@ -100,8 +109,8 @@ pub async fn multiget(
     let queries = Query::hold(memory, items.into_iter().map(query).collect())?;
     drop(parsing);
     match format {
-        MultigetFormat::Zip => as_archive(&app, &reader, &collection, queries, Format::Zip).await,
-        MultigetFormat::Tar => as_archive(&app, &reader, &collection, queries, Format::Tar).await,
+        MultigetFormat::Zip => as_archive(&app, &reader, &collection, queries, (Format::Zip, names)).await,
+        MultigetFormat::Tar => as_archive(&app, &reader, &collection, queries, (Format::Tar, names)).await,
         MultigetFormat::Json => {
             let columns = Arc::new(columns.map(Columns::from_iter));
             let mut parts = Parts { reader, queries, columns, answered: 0..0, has_items: false, missing: Vec::new() };
@@ -115,7 +124,7 @@ async fn as_archive(
     reader: &AsReader,
     collection: &CollectionName,
     queries: Reserved<Vec<Query>>,
-    format: Format,
+    (format, names): (Format, Option<Names>),
 ) -> Result<Response> {
     let mut missing = Vec::new();
     let readings =
@@ -123,7 +132,8 @@ async fn as_archive(
     if !missing.is_empty() {
         return Err(Error::Missing(missing).into());
     }
-    let download = reader.download(queries.into_value(), readings, Layout::Folders(format)).await?;
+    let download =
+        reader.download(queries.into_value(), readings, Layout::Folders(format, names.unwrap_or_default())).await?;
     let file_name = &format!("{}.{}", collection.as_str(), format.extension());
     Attachment { content_type: format.content_type(), file_name, pinned_url: None }
         .send(app, download, &Method::POST, &HeaderMap::new())

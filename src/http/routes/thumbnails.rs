@@ -18,16 +18,17 @@ use crate::{
         params::{self, FilePath, Params, Segments},
     },
     model::{ReadKind, Time, Version, limits},
+    previews::Shot,
 };
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ThumbnailParams {
-    /// The longer side, in pixels. 256 by default. A picture is never enlarged.
+    /// The longer side, in pixels. 256 by default. Only a PDF is enlarged.
     #[param(minimum = 16, maximum = 4096)]
     size: Option<u32>,
-    /// Of a TIFF, counted from 1.
+    /// Of a TIFF or a PDF, counted from 1.
     #[param(minimum = 1)]
     page: Option<u32>,
     #[param(value_type = Option<u64>)]
@@ -37,9 +38,10 @@ pub struct ThumbnailParams {
     at: Option<Time>,
 }
 
-/// Get a picture or a video's poster as a JPEG
+/// Get a picture, a page or a video's poster as a JPEG
 ///
-/// For JPEG, PNG, WebP, GIF, BMP and TIFF; for video and HEIC where the server has ffmpeg. Anything else is a 415.
+/// For JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC and PDF; for video and other pictures where the server has ffmpeg or
+/// vips. Anything else is a 415.
 #[utoipa::path(
     get, path = "/v1/collections/{collection}/batches/{batch}/thumbnails/{*name}", tag = "files", params(FilePath, ThumbnailParams),
     responses((status = 200, description = "The right way up", body = Binary, content_type = "image/jpeg"), (status = 304, description = "Not modified")),
@@ -60,10 +62,11 @@ pub async fn get_thumbnail(
     }
     let query = Query { batch, at: params::at(params.version, params.at)?, files: Selection::Named(vec![name]) };
     let reading = reader.read(&query, ReadKind::Thumbnail).await?.into_value();
-    let tag = format!("{}-{side}-{page}", reading.files.entries[0].file.blob.blake3);
+    let shot = Shot { content: reading.files.entries[0].file.blob.blake3, side, page };
+    let tag = shot.to_string();
     if is_unmodified(&headers, &tag)? {
         return Ok((StatusCode::NOT_MODIFIED, [etag(tag)]).into_response());
     }
-    let jpeg = reader.thumbnail(&reading, side, page).await?;
+    let jpeg = reader.thumbnail(&reading, shot).await?;
     Ok(([etag(tag)], [(header::CONTENT_TYPE, "image/jpeg")], jpeg).into_response())
 }

@@ -9,7 +9,7 @@ use crate::{
     access::Caller,
     batches::{Edit, Mode},
     http::{
-        App, Problem, Result, Shared,
+        App, Result, Shared,
         body::Body,
         caller::Authenticated,
         conditional::precondition,
@@ -113,18 +113,13 @@ async fn upload(
     let mut edit = Edit { collection, batch, mode, precondition, subject: None, change: Change::default() };
     let policy = writer.admit(&edit, body.length).await?;
     let charset = params.charset.or(policy.charset).unwrap_or(Charset::UTF_8);
-    let form_type =
-        body.header("content-type").filter(|kind| kind.to_ascii_lowercase().starts_with("multipart/form-data"));
-    let Received { staging, change, skipped } = match form_type.map(str::to_owned) {
-        Some(content_type) => {
-            Received::multipart(writer.staging(body.length), &content_type, charset, body.chunks).await?
-        }
-        None => Received::archive(writer.staging(body.length), charset, body.chunks).await?.ok_or_else(|| {
-            let others = "one file goes to PUT …/files/NAME, and a change document to PATCH";
-            Problem::unsupported(format!(
-                "the body must be multipart/form-data (curl -F), a zip, a tar or a tar.gz; {others}"
-            ))
-        })?,
+    let content_type = body.header("content-type").unwrap_or_default().to_owned();
+    let staging = writer.staging(body.length);
+    let Received { staging, change, skipped } = if content_type.to_ascii_lowercase().starts_with("multipart/form-data")
+    {
+        Received::multipart(staging, &content_type, charset, body.chunks).await?
+    } else {
+        Received::archive(staging, &content_type, charset, body.chunks).await?
     };
     edit.change = change;
     edit.change.attributes.add_all(attributes)?;

@@ -270,6 +270,7 @@ impl OldBatch {
             retain_until: old.retention.retain_until,
             holds: Vec::from_iter(old.retention.hold.then_some(hold)),
             to_erase: needs_erasing.then_some(Backlog { since, revision: old.revision, cause }),
+            described_to: Some(0),
             ..counted
         };
         let mut head = HeadRow {

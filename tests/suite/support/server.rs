@@ -94,7 +94,7 @@ pub struct Server {
     pub probe: Arc<Probe>,
     pub backend: Backend,
     pub runtime: Runtime,
-    settings: Settings,
+    pub settings: Settings,
     options: Options,
     connection: Option<Connection>,
     running: Option<Running>,
@@ -127,7 +127,7 @@ impl Server {
 
     pub fn with(backend: impl FnOnce(&Path) -> Backend, settings: Settings, options: Options) -> Self {
         let mut server = Self::unopened(backend);
-        server.settings = settings;
+        server.settings = Settings { decoder: super::BINARY.into(), ..settings };
         server.options = options;
         server.try_start().unwrap();
         server
@@ -142,7 +142,7 @@ impl Server {
             probe: Arc::default(),
             backend: backend(folder.path()),
             runtime: runtime(),
-            settings: Settings::default(),
+            settings: Settings { decoder: super::BINARY.into(), ..Settings::default() },
             options: Options::default(),
             connection: None,
             running: None,
@@ -247,6 +247,8 @@ impl Server {
         }
         if let Some(Connection::Own(parts)) = self.connection.take_if(|held| matches!(held, Connection::Own(_))) {
             self.runtime.block_on(parts.index.close()).unwrap();
+            // A process that another test is starting has a copy of the descriptor for a moment.
+            parts.lock.unlock().unwrap();
         }
     }
 
