@@ -92,8 +92,9 @@ impl Target {
     }
 
     /// Tells two paths that a file system takes for one from two that it keeps apart.
+    /// Hard links are left out, since they are rightly one file under two names.
     pub fn identity(&self) -> Option<(u64, u64)> {
-        fs::symlink_metadata(&self.path).ok().map(|found| (found.dev(), found.ino()))
+        fs::symlink_metadata(&self.path).ok().filter(|found| found.nlink() == 1).map(|found| (found.dev(), found.ino()))
     }
 
     pub fn existing(&self, size: u64, blake3: Digest) -> anyhow::Result<Existing> {

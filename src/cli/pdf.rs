@@ -1,8 +1,12 @@
 //! `batchvault pdf`.
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use reqwest::Method;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -10,6 +14,7 @@ use tokio::task::block_in_place;
 
 use super::{
     client::{Client, Place, Server, parameter},
+    exit::Failure,
     output::{self, Format},
 };
 use crate::{
@@ -42,11 +47,19 @@ impl Pdf {
             "{}/pdf?{}{}",
             self.place.batch_url()?,
             parameter("version", self.version),
-            parameter("name", &self.name)
+            parameter("name", self.name.iter().map(FileName::as_str))
         );
         let shown = self.output.display();
         let cannot_write = || format!("cannot write {shown}");
-        let file = NamedTempFile::new_in(disk::parent(&self.output)).with_context(cannot_write)?;
+        let is_replaceable = self.output.symlink_metadata().map_or(true, |found| found.is_file());
+        ensure!(
+            is_replaceable && self.output != Path::new("-"),
+            Failure::Usage(format!("{shown} is not a plain file"))
+        );
+        let file = tempfile::Builder::new()
+            .permissions(PermissionsExt::from_mode(0o666))
+            .tempfile_in(disk::parent(&self.output))
+            .with_context(cannot_write)?;
         let size = client.retrying(async || download(&client, &url, &file).await).await?;
         file.as_file().sync_all().with_context(cannot_write)?;
         file.persist(&self.output).with_context(cannot_write)?;

@@ -66,6 +66,15 @@ impl Format {
     }
 }
 
+/// Refuses what follows an archive's end, if that is another archive and not padding. It would be dropped in silence.
+pub fn check_padding(bytes: &[u8]) -> io::Result<()> {
+    let signatures: [&[u8]; 5] = [b"PK\x03\x04", b"\x1f\x8b\x08", b"1AY&SY", b"ustar\0", b"ustar  \0"];
+    match signatures.iter().any(|signature| memchr::memmem::find(bytes, signature).is_some()) {
+        true => Err(io::Error::other("more entries follow its end marker")),
+        false => Ok(()),
+    }
+}
+
 pub fn no_archive() -> Error {
     let others = "one file goes to PUT …/files/NAME, and a change document to PATCH";
     Refusal::NoArchive

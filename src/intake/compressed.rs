@@ -5,7 +5,10 @@ use std::io::{self, BufRead, Chain, Cursor, Read};
 use bzip2::bufread::BzDecoder;
 use flate2::bufread::GzDecoder;
 
+use super::archive::check_padding;
+
 const SIGNATURE_BYTES: u64 = 3;
+const CHECKED_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Compression {
@@ -55,7 +58,11 @@ impl<R: BufRead> Member<R> {
         rest.by_ref().take(SIGNATURE_BYTES).read_to_end(&mut start)?;
         match Compression::of(&start) {
             Some(compression) => Ok(Some(Self::new(compression, start, rest))),
-            None => io::copy(&mut rest, &mut io::sink()).map(|_| None),
+            None => {
+                rest.by_ref().take(CHECKED_BYTES).read_to_end(&mut start)?;
+                check_padding(&start)?;
+                io::copy(&mut rest, &mut io::sink()).map(|_| None)
+            }
         }
     }
 }

@@ -8,12 +8,13 @@ use std::{
 
 use tar::{Archive, Entry, EntryType, Header};
 
-use super::archive::{Repeat, Unpacker, broken};
+use super::archive::{Repeat, Unpacker, broken, check_padding};
 use crate::{
     error::{Refusal, Result},
     model::{Charset, Time, quoted},
 };
 
+const STAND_IN_BYTES: usize = 99;
 const BLOCK_BYTES: usize = 512;
 /// For one entry's headers, long names and sparse map. The tar crate would buffer them without limit.
 const HEADER_BYTES: u64 = 1 << 20;
@@ -77,6 +78,7 @@ fn check_rest(mut rest: impl Read, unpacker: &mut Unpacker) -> Result<()> {
         if is_header(&block) {
             return Err(broken("at its end", io::Error::other("more entries follow its end marker")));
         }
+        check_padding(&block).map_err(|error| broken("at its end", error))?;
         unpacker.count_bytes(block.len() as u64)?;
         block.clear();
     }
@@ -113,9 +115,19 @@ fn unpack_entry(mut entry: Entry<impl Read>, long: LongNames, unpacker: &mut Unp
         return unpacker.discard("a global header", size, entry).map(|()| "a global header".into());
     }
     let mut pax = HashMap::new();
-    for record in entry.pax_extensions().map_err(|error| broken("in a header", error))?.into_iter().flatten().flatten()
-    {
-        pax.insert(String::from_utf8_lossy(record.key_bytes()).into_owned(), record.value_bytes().to_vec());
+    let mut is_complete = true;
+    for record in entry.pax_extensions().map_err(|error| broken("in a header", error))?.into_iter().flatten() {
+        is_complete = record.is_ok();
+        pax.extend(
+            record.map(|record| {
+                (String::from_utf8_lossy(record.key_bytes()).into_owned(), record.value_bytes().to_vec())
+            }),
+        );
+    }
+    // The tar crate can stop at a line break in a value, and then has only a stand-in for a long or foreign name.
+    let is_stand_in = |name: &[u8]| name.len() >= STAND_IN_BYTES || name.contains(&b'?');
+    if !is_complete && !pax.contains_key("path") && long.path.is_none() && is_stand_in(&entry.path_bytes()) {
+        return Err(broken("in a header", io::Error::other("a PAX value with a line break hides the entry's name")));
     }
     // PAX names are UTF-8, unless the header says that they are raw bytes.
     let is_unicode = |key: &str| pax.contains_key(key) && !pax.contains_key("hdrcharset");
@@ -134,7 +146,7 @@ fn unpack_entry(mut entry: Entry<impl Read>, long: LongNames, unpacker: &mut Unp
     let number = |key: &str| str::from_utf8(pax.get(key)?).ok()?.parse::<i64>().ok();
     let seconds = match pax.get("mtime") {
         Some(text) => str::from_utf8(text).ok().and_then(whole_seconds),
-        None => entry.header().mtime().ok().map(u64::cast_signed),
+        None => entry.header().mtime().ok().filter(|seconds| is_complete || *seconds > 0).map(u64::cast_signed),
     };
     let modified_at = seconds.and_then(Time::try_from_seconds);
     if kind == EntryType::Link {

@@ -1,16 +1,21 @@
 //! A zip body. Only its last part says for sure what is in it, so it is spooled first.
 
-use std::io::{self, BufRead, Read, Write};
+use std::{
+    io::{self, BufRead, Read, Write},
+    os::unix::fs::FileExt,
+};
 
 use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord, extra_fields::ExtraFieldId};
 
-use super::archive::{Format, Input, Repeat, Unpacker, broken, no_archive};
+use super::archive::{Format, Input, Repeat, Unpacker, broken, check_padding, no_archive};
 use crate::{
     error::{Error, Refusal, Result},
     model::{Charset, Time},
     packs::{self, Spool},
 };
 
+/// A zip that was to be split, and fitted one part, starts with this many.
+const SPLIT_MARK_BYTES: u64 = 4;
 const FILE_TYPE_BITS: u32 = 0o170_000;
 const REGULAR_FILE: u32 = 0o100_000;
 const DIRECTORY: u32 = 0o040_000;
@@ -28,7 +33,8 @@ pub fn unpack(mut input: Input, format: Format, spool: &Spool, unpacker: &mut Un
         input.consume(bytes);
     }
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
-    let archive = ZipArchive::from_file(file.into_file(), &mut buffer);
+    let file = file.into_file();
+    let archive = ZipArchive::from_file(file.try_clone()?, &mut buffer);
     let archive =
         archive.map_err(|error| if format == Format::Zip { broken_directory(error) } else { no_archive() })?;
 
@@ -36,11 +42,20 @@ pub fn unpack(mut input: Input, format: Format, spool: &Spool, unpacker: &mut Un
     let mut entries = archive.entries(&mut buffer);
     let mut count = 0;
     let mut bytes = 0u64;
+    let mut start = archive.directory_offset();
     while let Some(entry) = entries.next_entry().map_err(broken_directory)? {
         (count, bytes) = (count + 1, bytes.saturating_add(entry.uncompressed_size_hint()));
+        start = start.min(entry.local_header_offset());
         unpacker.count_entries(1)?;
         unpacker.check_growth(bytes)?;
     }
+    // The directory is then that of a zip inside one that is cut short, or of the second of two.
+    if format == Format::Zip && start > SPLIT_MARK_BYTES {
+        return Err(broken("in its directory", io::Error::other("that leaves out its first entries")));
+    }
+    let mut rest = vec![0; file.metadata()?.len().saturating_sub(archive.end_offset()) as usize];
+    file.read_exact_at(&mut rest, archive.end_offset())?;
+    check_padding(&rest).map_err(|error| broken("at its end", error))?;
     // Old writers let the count wrap around.
     if count % (1 << 16) != archive.entries_hint() % (1 << 16) && archive.entries_hint() != u64::from(u16::MAX) {
         return Err(broken("in its directory", io::Error::other("entries are missing")));
@@ -111,6 +126,9 @@ fn modified_at(entry: &ZipFileHeaderRecord) -> Option<Time> {
         // Its 32 bits are read with a sign or without one, and the DOS date tells which was meant.
         Some(true) if seconds >= WRAP_SECONDS / 2 && dos_year < 2038 => Time::try_from_seconds(seconds - WRAP_SECONDS),
         Some(true) if dos_year > 2105 => None,
+        // The library gives this for any earlier time.
+        Some(false) if seconds == 0 => None,
+        None if civil == jiff::civil::datetime(2107, 12, 31, 23, 59, 58, 0) => None,
         // Writers put the first day that there is for an earlier one, or for none.
         None if civil.date() == jiff::civil::date(1980, 1, 1) && civil.time() == jiff::civil::Time::MIN => None,
         _ => Time::try_from_seconds(seconds),

@@ -14,6 +14,8 @@ const KNEE: f32 = 0.5;
 pub enum Colours {
     Srgb,
     Icc(Vec<u8>),
+    /// The samples give light when they are raised to this.
+    Power(f32),
     /// As video and HEIF name them.
     Named(Primaries, Transfer),
 }
@@ -57,6 +59,10 @@ impl Colours {
     pub fn to_srgb(&self, samples: Vec<u8>, channels: Channels) -> Vec<u8> {
         let converted = match *self {
             Self::Icc(ref profile) => through_profile(profile, &samples, channels),
+            Self::Power(power) => {
+                let table: [u8; 256] = std::array::from_fn(|sample| srgb_sample((sample as f32 / 255.0).powf(power)));
+                Some(samples.iter().map(|sample| table[usize::from(*sample)]).collect())
+            }
             Self::Srgb | Self::Named(Primaries::Bt709, Transfer::Standard) => None,
             Self::Named(primaries, transfer) => {
                 (channels == Channels::Rgb).then(|| named(&samples, primaries, transfer))

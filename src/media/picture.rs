@@ -1,5 +1,6 @@
 //! Decoded pixels, and their way to a JPEG that is small, upright and sRGB.
 
+use bytes::Bytes;
 use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer, images::Image};
 use image::{DynamicImage, GrayImage, RgbImage, metadata::Orientation};
 use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
@@ -68,12 +69,13 @@ impl Picture {
     }
 
     /// Fits it into a square of `side` pixels. It is never enlarged.
-    pub fn thumbnail(self, side: u32) -> Viewed<Vec<u8>> {
+    pub fn thumbnail(self, side: u32) -> Viewed<Bytes> {
         let (width, height) = self.shown;
         let size = scaled((width.into(), height.into()), side.min(width.max(height)));
-        let mut small = self.resized(size)?.into_srgb()?;
-        small.0.apply_orientation(small.1);
-        jpeg(&small.0, QUALITY)
+        let may_be_dithered = 2 * self.size.0 < 3 * size.0;
+        let (mut small, orientation) = self.resized(size)?.into_srgb()?;
+        small.apply_orientation(orientation);
+        jpeg(&small, QUALITY, may_be_dithered).map(Into::into)
     }
 
     fn resized(self, size @ (width, height): Size) -> Viewed<Self> {
@@ -104,12 +106,14 @@ impl Picture {
     }
 }
 
-pub fn jpeg(image: &DynamicImage, quality: u8) -> Viewed<Vec<u8>> {
+pub fn jpeg(image: &DynamicImage, quality: u8, may_be_dithered: bool) -> Viewed<Vec<u8>> {
     let mut jpeg = Vec::new();
     let mut encoder = Encoder::new(&mut jpeg, quality);
     encoder.set_sampling_factor(SamplingFactor::R_4_2_0);
-    // The default takes every other pixel's colour, which loses one ink of a dithered pair.
-    encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
+    if may_be_dithered {
+        // The quicker default takes every other pixel's colour, which loses one ink of a pair.
+        encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
+    }
     let colour = if image.color().has_color() { ColorType::Rgb } else { ColorType::Luma };
     encoder.encode(image.as_bytes(), image.width().try_into()?, image.height().try_into()?, colour)?;
     Ok(jpeg)

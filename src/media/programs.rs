@@ -10,8 +10,14 @@ use std::{
 
 use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
-use super::{Job, Unviewable, Viewed, child::spawn_confined, colour::Colours, is_safe_inline, probe::plain_heif_turn};
-use crate::{error::Result, model::Media};
+use super::{
+    Job, Unviewable, Viewed,
+    child::spawn_confined,
+    colour::Colours,
+    is_safe_inline,
+    probe::{named_heif_colours, plain_heif_turn},
+};
+use crate::{error::Result, model::Media, packs::SpoolFile};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const MEMORY_BYTES: u64 = 2 << 30;
@@ -44,6 +50,7 @@ fn demuxer(content_type: &str) -> Option<&'static str> {
         "video/webm" | "video/x-matroska" => "matroska",
         "video/x-msvideo" => "avi",
         "video/x-ms-wmv" => "asf",
+        "video/ogg" => "ogg",
         "video/x-flv" => "flv",
         "video/mpeg" => "mpeg",
         "video/mp2t" => "mpegts",
@@ -62,7 +69,11 @@ fn demuxer(content_type: &str) -> Option<&'static str> {
 impl Programs {
     pub fn on_path() -> Self {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let find = |name| std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
+        let find = |name| {
+            std::env::split_paths(&path)
+                .map(|folder| folder.join(name))
+                .find(|file| file.is_absolute() && file.is_file())
+        };
         Self { vips: find("vips"), ffmpeg: find("ffmpeg") }
     }
 
@@ -79,7 +90,7 @@ impl Programs {
     pub async fn frame(
         &self,
         (content_type, media): (&str, &Media),
-        file: File,
+        file: &SpoolFile,
         (side, page): (u32, u32),
     ) -> Result<Viewed<(Job, Vec<u8>)>> {
         let wanted = Wanted { content_type, media, side, page };
@@ -89,21 +100,34 @@ impl Programs {
             false => "it takes ffmpeg, which is not installed on the server",
         });
         if let Some(program) = self.vips.as_ref().filter(|_| is_picture) {
-            match vips(program, wanted, file.try_clone()?).await? {
+            match vips(program, wanted, file).await? {
                 Err(cause) if cause.is_foreign => refusal = cause,
                 outcome => return Ok(outcome),
             }
         }
         match self.ffmpeg.as_ref().zip(demuxer(content_type)) {
-            Some((program, demuxer)) => ffmpeg(program, demuxer, wanted, file).await,
+            Some((program, demuxer)) => match ffmpeg(program, demuxer, wanted, file.reopen()?).await? {
+                // There may be no frame after the place that it sought.
+                Err(_) if media.duration_millis.is_some() => {
+                    ffmpeg(program, demuxer, Wanted { media: &Media::default(), ..wanted }, file.reopen()?).await
+                }
+                outcome => Ok(outcome),
+            },
             None => Ok(Err(refusal)),
         }
     }
 }
 
-async fn vips(program: &Path, Wanted { side, page, .. }: Wanted<'_>, file: File) -> Result<Viewed<(Job, Vec<u8>)>> {
+async fn vips(
+    program: &Path,
+    Wanted { side, page, .. }: Wanted<'_>,
+    file: &SpoolFile,
+) -> Result<Viewed<(Job, Vec<u8>)>> {
     let mut command = Command::new(program);
-    let source = if page == 1 { "/dev/stdin".into() } else { format!("/dev/stdin[page={}]", page - 1) };
+    // Some of its loaders need a real name, and it reads brackets in a folder's as options.
+    command.current_dir(crate::disk::parent(file.path()));
+    let name = file.path().file_name().unwrap_or_default().display();
+    let source = if page == 1 { format!("./{name}") } else { format!("./{name}[page={}]", page - 1) };
     command.args([
         "thumbnail",
         &source,
@@ -114,11 +138,12 @@ async fn vips(program: &Path, Wanted { side, page, .. }: Wanted<'_>, file: File)
         "--fail-on",
         "error",
     ]);
-    Ok(match run(command, file).await? {
-        Ok((png, _)) => Ok((Job::Frame { side, colours: None, orientation: 1 }, png)),
-        Err(report) => {
-            Err(Unviewable { is_foreign: report.contains("not a known"), cause: "vips cannot read it".into() })
-        }
+    Ok(match run(command, file.reopen()?).await? {
+        Ok((png, _)) => Ok((Job::Frame { side, colours: named_heif_colours(file.as_file()), orientation: 1 }, png)),
+        Err(report) => Err(Unviewable {
+            is_foreign: report.contains("not a known") || report.contains("magick"),
+            cause: "vips cannot read it".into(),
+        }),
     })
 }
 

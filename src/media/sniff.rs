@@ -40,6 +40,7 @@ const BRANDS: [(&[u8], &str); 12] = [
     (b"M4P", "audio/mp4"),
 ];
 const TRANSPORT_STREAM: &str = "video/mp2t";
+const THEORA: &str = "video/ogg";
 const ANYMAP: &str = "image/x-portable-anymap";
 
 pub fn content_type(start: &[u8]) -> &'static str {
@@ -70,6 +71,7 @@ fn media_type(start: &[u8]) -> Option<&'static str> {
             known => known.unwrap_or("video/mp4"),
         }),
         [b'P', b'4'..=b'6', b' ' | b'\n' | b'\r', ..] => Some(ANYMAP),
+        [b'O', b'g', b'g', b'S', ..] if memchr::memmem::find(start, b"\x80theora").is_some() => Some(THEORA),
         // QuickTime from before brands.
         _ if matches!(start.get(4..8), Some(b"moov" | b"mdat" | b"free" | b"skip" | b"wide" | b"pnot")) => {
             Some("video/quicktime")
@@ -91,7 +93,7 @@ pub(super) fn transport_packet_bytes(bytes: &[u8]) -> Option<usize> {
 /// Whether any content is given this type.
 pub fn is_detected(content_type: &str) -> bool {
     let listed = SIGNATURES.iter().chain(&BRANDS).map(|(_, kind)| *kind);
-    let mut own = listed.chain([UNKNOWN, TRANSPORT_STREAM, ANYMAP, "text/plain", "image/svg+xml"]);
+    let mut own = listed.chain([UNKNOWN, TRANSPORT_STREAM, THEORA, ANYMAP, "text/plain", "image/svg+xml"]);
     own.any(|kind| kind == content_type) || infer::is_mime_supported(content_type)
 }
 

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures_util::stream;
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -66,7 +67,7 @@ impl Maker {
         Ok(Place { _permit: permit, _memory: self.memory.reserve(footprint(file)).await? })
     }
 
-    pub(super) async fn thumbnail(&self, reading: &Reading, side: u32, page: u32) -> Result<Viewed<Vec<u8>>> {
+    pub(super) async fn thumbnail(&self, reading: &Reading, side: u32, page: u32) -> Result<Viewed<Bytes>> {
         let file = &reading.files.entries[0].file;
         let place = timeout(LONGEST_WAIT, self.place(file)).await;
         let place = place.map_err(|_| Refusal::Busy.because("too many thumbnails are being made"))??;
@@ -79,7 +80,7 @@ impl Maker {
         reading: &Reading,
         side: u32,
         page: u32,
-    ) -> Result<Viewed<Vec<u8>>> {
+    ) -> Result<Viewed<Bytes>> {
         let File { content_type, media, .. } = &reading.files.entries[0].file;
         let mut own_cause = None;
         if media::is_built_in(content_type) {
@@ -92,8 +93,8 @@ impl Maker {
             }
         }
         let (mut download, mut open) = self.downloads.of_file(reading).await?;
-        let file = download.spool_ends(&mut open, &self.spool, content_type).await?.into_file();
-        match self.programs.frame((content_type, &media.clone().unwrap_or_default()), file, (side, page)).await? {
+        let file = download.spool_ends(&mut open, &self.spool, content_type).await?;
+        match self.programs.frame((content_type, &media.clone().unwrap_or_default()), &file, (side, page)).await? {
             Ok((job, png)) => self.decoders.run(&job, (png.len() as u64, stream::iter([Ok(png.into())]))).await,
             Err(Unviewable { cause, .. }) => {
                 Ok(Err(Unviewable::because(itertools::join(own_cause.into_iter().chain([cause]), "; "))))

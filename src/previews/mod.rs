@@ -95,7 +95,7 @@ impl Previews {
         if let Some(jpeg) = self.disk.get(owner, shot).await {
             return Ok(Ok(jpeg));
         }
-        let made = self.maker.thumbnail(reading, shot.side, shot.page).await?.map(Bytes::from);
+        let made = self.maker.thumbnail(reading, shot.side, shot.page).await?;
         if let Ok(jpeg) = &made {
             self.disk.put(owner, shot, jpeg.clone()).await;
         }

@@ -147,7 +147,7 @@ pub const TO_REPACK: Table<Store, (Time, (Address, PackId)), Pace> = Table::new(
 /// The batches that have many small packs.
 pub const TO_MERGE: Table<Store, Address, ()> = Table::new(b'G');
 /// The batches with files whose type and facts are to be read again.
-pub const TO_DESCRIBE: Table<Store, Address, ()> = Table::new(b'T');
+pub const TO_DESCRIBE: Table<Store, Address, ()> = Table::new(b'J');
 /// The erasures whose rows the index may still have on its disk, by their time and a random number.
 pub const TO_COMPACT: Table<Store, (Time, u64), ()> = Table::new(b'E');
 pub const RECEIPTS_BY_EXPIRY: Table<Store, (Time, (CollectionName, Digest)), ()> = Table::new(b'Q');

@@ -97,6 +97,7 @@ convert -i plain.png -pix_fmt yuv420p ycbcr.tif
 convert -i plain.png -pix_fmt rgb565 sixteen-bits.bmp
 {
     heif-enc -q 90 -t 64 -o plain.heic plain.png
+    heif-enc -L -o lossless.heic plain.png
     heif-enc -q 90 -b 10 -o deep.heic deep.png
     heif-enc -q 90 --full_range_flag 0 -o limited.heic plain.png
     heif-enc -q 90 -o transparent.heic transparent.png
@@ -110,6 +111,7 @@ rm sideways.mp4
 record() { convert -loop 1 -i plain.png -t 4 -r 25 -pix_fmt yuv420p -q:v 2 "$@"; }
 narrow=(-vf scale=160:160 -aspect 3:2)
 hevc=(-c:v libx265 -x265-params log-level=none)
+convert -framerate 0.25 -i plain.png -pix_fmt yuv420p one-frame.mp4
 record dashcam.avi
 record -c:v mpeg4 phone.3gp
 record -movflags frag_keyframe+empty_moov -g 25 fragments.mp4

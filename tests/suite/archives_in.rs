@@ -96,7 +96,13 @@ fn padding_is_ignored_a_later_entry_wins_and_nothing_is_cut_short() {
         let batch = server.post("batches").body(body).is(201).json();
         assert_eq!(server.contents(batch["batch"].as_str().unwrap()), Some(files([("a", "new")])));
     }
-    server.post("batches").body([first, second].concat()).is(400);
+    let zip = zip_of(&[(b"b", b"other", 0)]);
+    let nested = zip_of(&[(b"inner.zip", &zip, 0), (b"last", &[0; 99], 0)]);
+    server.post("batches").body(&nested[..zip.len() + 99]).refused(400, "first entries");
+    let kinds = [first.clone(), gzip(&first), zip];
+    for (before, after) in itertools::iproduct!(&kinds, &kinds) {
+        server.post("batches").body([before, b"\n".as_slice(), after].concat()).is(400);
+    }
 }
 
 #[test]

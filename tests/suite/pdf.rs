@@ -19,6 +19,10 @@ pub fn pdf(catalog: &str, pages: &[(&str, &[u8])]) -> Vec<u8> {
     let mut file = format!("%PDF-1.7\n1 0 obj <</Type/Catalog/Pages 2 0 R {catalog}>> endobj\n").into_bytes();
     writeln!(file, "2 0 obj <</Type/Pages/Kids[{kids}]/Count {}/MediaBox[0 0 300 200]>> endobj", pages.len()).unwrap();
     writeln!(file, "3 0 obj <</Type/OCG/Name(draft)>> endobj").unwrap();
+    writeln!(file, "4 0 obj <</Type/Annot/Subtype/Widget/FT/Tx/T(sum)/V(PAID 500)/Rect[5 5 290 90]>> endobj").unwrap();
+    writeln!(file, "5 0 obj <</Subtype/Image/Width 4/Height 4/BitsPerComponent 8/ColorSpace/DeviceGray/Length 8>>")
+        .unwrap();
+    writeln!(file, "stream\nhalf-way\nendstream endobj").unwrap();
     for ((entries, content), id) in pages.iter().zip((10..).step_by(2)) {
         let filter = if content.starts_with(b"x") { "/Filter/FlateDecode" } else { "" };
         writeln!(file, "{id} 0 obj <</Type/Page/Parent 2 0 R/Contents {} 0 R {entries}>> endobj", id + 1).unwrap();
@@ -55,12 +59,14 @@ fn every_page_has_a_thumbnail_or_says_why_not() {
             (&nameless, b"BT /F 90 Tf <0412 0513> Tj ET"),
             (&nameless, b"BT 3 Tr /F 90 Tf <0412 0513> Tj ET"),
             ("/Resources<</XObject<</Scan 99 0 R>> >>", b"/Scan Do"),
+            ("/Resources<</XObject<</Scan 5 0 R>> >>", b"/Scan Do"),
+            ("/Annots[4 0 R]", b""),
         ],
     );
     let stored = server.store("a", [("p", [b"\r\n".into(), file].concat())]);
     assert_eq!(
         (&stored["files"][0]["content_type"], &stored["files"][0]["media"]),
-        (&json!("application/pdf"), &json!({"pages": 6}))
+        (&json!("application/pdf"), &json!({"pages": 8}))
     );
     let page = |query: &str| server.get(&format!("batches/a/thumbnails/p?page={query}"));
     assert_eq!(look(page("1&size=900").is(200)), ((900, 600), COLOURS));
@@ -69,7 +75,9 @@ fn every_page_has_a_thumbnail_or_says_why_not() {
     page("4").refused(415, "font");
     assert_eq!(look(page("5").is(200)).1, WHITE);
     page("6").refused(415, "missing");
-    page("7").refused(404, "pages 1 to 6");
+    page("7").refused(415, "breaks off");
+    page("8").refused(415, "filled field");
+    page("9").refused(404, "pages 1 to 8");
 }
 
 #[test]
@@ -122,5 +130,11 @@ fn installed_fonts_stand_in_a_password_is_named_and_fax_data_stays_as_it_is() {
     let written = read_folder(&folder);
     assert!(text.contains("locked.pdf\nis not shown here: it needs a password"), "{text}");
     assert!(memchr::memmem::find(&written["all.pdf"], &stored["fax.tif"][8..400]).is_some());
+    server.store(
+        "a",
+        [("form", pdf("/AcroForm<</Fields[4 0 R]/DA(/Helv 20 Tf)/NeedAppearances true>>", &[("/Annots[4 0 R]", b"")]))],
+    );
+    cli(&folder, "pdf claims/a form.pdf --name form").against(&server).succeeds();
+    assert_eq!(shell(&folder, "pdftotext form.pdf -").succeeds().trim(), "PAID 500");
     assert_eq!(look_at(written["last.jpg"].clone()).1, COLOURS);
 }

@@ -33,7 +33,7 @@ fn every_erasure_on_one_server_takes_the_thumbnails_off_the_disk_of_another() {
         |server| server.purge("a", "p"),
         |server| _ = server.delete("batches/a?purge=true").is(204),
         |server| {
-            server.put("").json(json!({"keep_versions": 1})).is(200);
+            server.put("").json(json!({"keep_versions": 1, "trash_seconds": 0})).is(200);
             server.store("a", [("p", "other")]);
             server.sweep();
         },

@@ -67,18 +67,13 @@ impl Download<'_> {
         }
         for wanted in group {
             match self.client.retrying(async || self.fetch_alone(&wanted).await).await {
-                Err(error) if refuses_all(&error) || !is_final(&error) && !self.is_reachable().await => {
+                Err(error) if refuses_all(&error) || !is_final(&error) => {
                     return Err(error);
                 }
                 outcome => self.placer.note(&wanted.file, outcome),
             }
         }
         Ok(())
-    }
-
-    /// A download that damage cuts short looks like a network's failure.
-    async fn is_reachable(&self) -> bool {
-        self.client.send(self.client.request(Method::GET, "/readyz")).await.is_ok()
     }
 
     async fn fetch_archive(&self, group: &[Wanted]) -> anyhow::Result<Bytes> {

@@ -8,13 +8,16 @@ use hayro::hayro_syntax::{
 };
 use pdf_writer::{Name, Null, Obj, Ref, Str};
 
-use super::{Fragment, PAGES};
-use crate::media::{Unviewable, Viewed, decode::pdf::check_whole};
+use super::{Form, Fragment, PAGES};
+use crate::media::{
+    Unviewable, Viewed,
+    decode::pdf::{Jpegs, check_whole, form, lineage},
+};
 
 const INHERITED: [&str; 4] = ["Resources", "MediaBox", "CropBox", "Rotate"];
 /// The rest of a page belongs to the structure of its own document, or runs actions.
 const OWN: [&str; 4] = ["Contents", "Annots", "Group", "UserUnit"];
-const DEEPEST_PAGE: usize = 64;
+const OF_FIELD: [&str; 8] = ["FT", "Ff", "V", "DA", "DR", "Q", "Opt", "MaxLen"];
 
 struct Copier {
     ids: HashMap<ObjectIdentifier, Ref>,
@@ -31,8 +34,10 @@ impl Fragment {
         let ids: Vec<_> = pdf.pages().iter().map(|_| self.id()).collect();
         let of_pages = pdf.pages().iter().zip(&ids).filter_map(|(page, id)| Some((page.raw().obj_id()?, *id)));
         let mut copier = Copier { ids: of_pages.collect(), pending: Vec::new(), next_id: 0 };
+        let form = form(&pdf.pages()[0]);
+        let mut fields = Vec::new();
         for ((page, id), number) in pdf.pages().iter().zip(ids).zip(1..) {
-            if let Err(refusal) = check_whole(page) {
+            if let Err(refusal) = check_whole(page, Jpegs::ByTheirEnd) {
                 self.write_notice(id, &format!("Page {number} of {name}"), &refusal.cause);
                 continue;
             }
@@ -44,6 +49,10 @@ impl Fragment {
                     Some(Object::Stream(stream)) => {
                         copier.entries(stream.dict(), &["Length"], &mut chunk.stream(id, &stream.raw_data()))
                     }
+                    Some(Object::Dict(note)) if note.get::<Key>("Subtype").as_deref() == Some(b"Widget") => {
+                        fields.push(id.get());
+                        copier.field(&note, &form, id, chunk.indirect(id));
+                    }
                     Some(object) if !is_structure(&object) => {
                         copier.object(MaybeRef::NotRef(object), chunk.indirect(id))
                     }
@@ -52,6 +61,7 @@ impl Fragment {
             }
             self.next_id = copier.next_id;
         }
+        self.form = Form { needs_appearances: !fields.is_empty() && form.get("NeedAppearances") == Some(true), fields };
         self.layers = layers(pdf)
             .into_iter()
             .filter_map(|(source, is_shown)| Some((copier.ids.get(&source)?.get(), is_shown)))
@@ -91,8 +101,8 @@ impl Copier {
     fn page(&mut self, page: &hayro::hayro_syntax::page::Page, target: Obj) {
         let mut target = target.dict();
         target.pair(Name(b"Type"), Name(b"Page")).pair(Name(b"Parent"), PAGES);
-        let ancestors = std::iter::successors(Some(page.raw().clone()), |node| node.get("Parent")).take(DEEPEST_PAGE);
-        for (key, depth) in INHERITED.map(|key| (key, DEEPEST_PAGE)).into_iter().chain(OWN.map(|key| (key, 1))) {
+        let ancestors = lineage(page.raw());
+        for (key, depth) in INHERITED.map(|key| (key, usize::MAX)).into_iter().chain(OWN.map(|key| (key, 1))) {
             match (ancestors.clone().take(depth).find_map(|node| node.get_raw(key)), key) {
                 (Some(value), _) => self.object(value, target.insert(Name(key.as_bytes()))),
                 (None, "Resources") => _ = target.insert(Name(b"Resources")).dict(),
@@ -100,6 +110,18 @@ impl Copier {
                     _ = target.insert(Name(b"MediaBox")).array().items([0.0, 0.0, super::A4.0, super::A4.1])
                 }
                 (None, _) => {}
+            }
+        }
+    }
+
+    /// Makes a field that stands alone, since those of two files would share one value if they had the same name.
+    fn field(&mut self, widget: &Dict, form: &Dict, id: Ref, target: Obj) {
+        let mut target = target.dict();
+        self.entries(widget, &[OF_FIELD.as_slice(), &["Parent", "T", "AA"]].concat(), &mut target);
+        target.pair(Name(b"T"), Str(id.get().to_string().as_bytes()));
+        for key in OF_FIELD {
+            if let Some(value) = lineage(widget).chain([form.clone()]).find_map(|node| node.get_raw(key)) {
+                self.object(value, target.insert(Name(key.as_bytes())));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use pdf_writer::{Name, Ref, TextStr, types::PageMode};
 
-use super::{CATALOG, Fragment, PAGES};
+use super::{CATALOG, Form, Fragment, PAGES};
 
 const HEADER: &[u8] = b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n";
 
@@ -13,6 +13,7 @@ pub struct Document {
     pages: Vec<Ref>,
     bookmarks: Vec<(String, Ref)>,
     layers: Vec<(i32, bool)>,
+    form: Form,
 }
 
 impl Document {
@@ -20,7 +21,17 @@ impl Document {
     pub fn start() -> (Self, Vec<u8>) {
         let offsets = vec![0; PAGES.get() as usize + 1];
         let written_bytes = HEADER.len() as u64;
-        (Self { written_bytes, offsets, pages: Vec::new(), bookmarks: Vec::new(), layers: Vec::new() }, HEADER.into())
+        (
+            Self {
+                written_bytes,
+                offsets,
+                pages: Vec::new(),
+                bookmarks: Vec::new(),
+                layers: Vec::new(),
+                form: Form::default(),
+            },
+            HEADER.into(),
+        )
     }
 
     /// The next fragment starts with it.
@@ -30,12 +41,14 @@ impl Document {
 
     /// Returns the bytes to send.
     pub fn add(&mut self, fragment: Fragment, bookmark: Option<&str>) -> Vec<u8> {
-        let Fragment { bytes, objects, next_id, pages, layers } = fragment;
+        let Fragment { bytes, objects, next_id, pages, layers, form } = fragment;
         self.offsets.resize(next_id as usize, 0);
         objects.into_iter().for_each(|(id, offset)| self.offsets[id as usize] = self.written_bytes + offset);
         self.bookmarks.extend(bookmark.zip(pages.first()).map(|(title, page)| (title.into(), Ref::new(*page))));
         self.pages.extend(pages.into_iter().map(Ref::new));
         self.layers.extend(layers);
+        self.form.fields.extend(form.fields);
+        self.form.needs_appearances |= form.needs_appearances;
         self.written_bytes += bytes.len() as u64;
         bytes
     }
@@ -52,6 +65,11 @@ impl Document {
         end.write(CATALOG, |chunk| {
             let mut catalog: pdf_writer::writers::Catalog = chunk.indirect(CATALOG).start();
             catalog.pages(PAGES).outlines(outline).page_mode(PageMode::UseOutlines);
+            if !self.form.fields.is_empty() {
+                let mut form = catalog.form();
+                form.fields(self.form.fields.iter().copied().map(Ref::new));
+                form.pair(Name(b"NeedAppearances"), self.form.needs_appearances);
+            }
             if !self.layers.is_empty() {
                 let mut layers = catalog.insert(Name(b"OCProperties")).dict();
                 layers.insert(Name(b"OCGs")).array().items(self.layers.iter().map(|(id, _)| Ref::new(*id)));

@@ -20,6 +20,7 @@ const NOTICE_LINE_LETTERS: usize = 65;
 /// The objects of some pages, ready to stand anywhere in a document.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fragment {
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
     /// The id of each object, and where it starts.
     objects: Vec<(i32, u64)>,
@@ -27,6 +28,14 @@ pub struct Fragment {
     pages: Vec<i32>,
     /// Optional content, and whether it is shown.
     layers: Vec<(i32, bool)>,
+    form: Form,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Form {
+    fields: Vec<i32>,
+    /// The viewer must draw their values.
+    needs_appearances: bool,
 }
 
 /// Decodes a file as far as it must, so it runs in a child.

@@ -84,7 +84,8 @@ fn is_portable(bytes: &[u8]) -> bool {
 impl Fragment {
     pub(super) fn add_decoded(&mut self, content_type: &str, bytes: Vec<u8>) -> Viewed<()> {
         let is_photo = matches!(content_type, "image/jpeg" | "image/heif" | "image/x-canon-cr2");
-        self.add_pixels(decode::picture(content_type, bytes, 1, u32::MAX)?, None, is_photo)
+        let resolution = decode::raster::resolution(&bytes);
+        self.add_pixels(decode::picture(content_type, bytes, 1, u32::MAX)?, resolution, is_photo)
     }
 
     pub(super) fn add_tiff(&mut self, name: &str, file: &[u8]) -> Viewed<()> {
@@ -129,7 +130,7 @@ impl Fragment {
         let (image, orientation) = picture.into_srgb()?;
         let channels = image.color().channel_count().into();
         let (data, bytes) = if is_photo {
-            (Data::Jpeg { is_ycbcr: channels == 3 }, picture::jpeg(&image, PHOTO_QUALITY)?)
+            (Data::Jpeg { is_ycbcr: channels == 3 }, picture::jpeg(&image, PHOTO_QUALITY, false)?)
         } else {
             let mut deflater = ZlibEncoder::new(Vec::new(), flate2::Compression::new(2));
             deflater.write_all(image.as_bytes())?;

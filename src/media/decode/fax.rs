@@ -1,6 +1,6 @@
 //! The CCITT codings of faxes and cheques. The decoders of the libraries go blank at a run of length 0, and say nothing.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::LazyLock};
 
 use fax::{
     BitReader,
@@ -11,6 +11,17 @@ use crate::media::{Unviewable, Viewed, picture::Size};
 
 /// An end of line is a 1 after this many zeros or more.
 const LINE_END_ZEROS: u8 = 11;
+const MODE_BITS: u8 = 7;
+
+/// The mode that the next bits start with, and the length of its code.
+type Modes = [Option<(Mode, usize)>; 1 << MODE_BITS];
+
+static MODES: LazyLock<Modes> = LazyLock::new(|| {
+    std::array::from_fn(|start| {
+        let mut bits = Bits { bytes: &[(start as u8) << 1], position: 0 };
+        mode::decode(&mut bits).map(|mode| (mode, bits.position))
+    })
+});
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Coding {
@@ -45,8 +56,9 @@ impl BitReader for Bits<'_> {
     type Error = Infallible;
 
     fn peek(&self, bits: u8) -> Option<u16> {
-        let byte = |offset| self.bytes.get(self.position / 8 + offset).copied().unwrap_or(0);
-        let window = u32::from_be_bytes([byte(0), byte(1), byte(2), 0]) << (self.position % 8);
+        let rest = self.bytes.get(self.position / 8..).unwrap_or_default();
+        let padded = || std::array::from_fn(|offset| rest.get(offset).copied().unwrap_or(0));
+        let window = u32::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded)) << (self.position % 8);
         Some((u64::from(window) >> (32 - bits)) as u16)
     }
 
@@ -82,6 +94,13 @@ impl Bits<'_> {
         while !self.has_ended() && !self.take_bit() {}
     }
 
+    /// One lookup, where the library takes several.
+    fn mode(&mut self, modes: &Modes) -> Option<Mode> {
+        let (mode, length) = modes[usize::from(self.peek(MODE_BITS)?)]?;
+        self.position += length;
+        Some(mode)
+    }
+
     fn run(&mut self, is_white: bool) -> Option<u32> {
         let mut length = 0u32;
         loop {
@@ -108,13 +127,14 @@ impl Bits<'_> {
         // Before the first code, a change at column 0 is still ahead.
         let mut column = None;
         let mut index = 0usize;
+        let modes = &*MODES;
         while column < Some(width) {
             let is_white = changes.len().is_multiple_of(2);
             index = index.saturating_sub(2) / 2 * 2 + usize::from(!is_white);
             while Some(change_above(index)) <= column {
                 index += 2;
             }
-            match mode::decode(self)? {
+            match self.mode(modes)? {
                 Mode::Pass => {
                     column = Some(change_above(index + 1));
                     continue;

@@ -18,6 +18,8 @@ use crate::media::{
     picture::{Alpha, Channels, Picture, Size, on_paper, scaled},
 };
 
+const LEVEL_OFFSET: usize = 14;
+const HIGHEST_LEVEL: u8 = 186;
 const BYTES_PER_PIXEL: u64 = 4;
 const MAX_PIXELS: u64 = MAX_DECODED_BYTES / BYTES_PER_PIXEL;
 
@@ -56,8 +58,7 @@ fn item(file: &Context, id: u32) -> Viewed<Picture> {
         let alpha = file.alpha_item(id)?.map(|alpha| frame(file, alpha)).transpose()?;
         let first_tile = file.grid(id)?.and_then(|(_, tiles)| tiles.first().copied()).unwrap_or(id);
         let of_tile = file.props(first_tile)?;
-        let coding =
-            properties.nclx.or(of_tile.nclx).or_else(|| stated_in_stream(file, first_tile)).unwrap_or_default();
+        let coding = properties.nclx.or(of_tile.nclx).map_or_else(|| stated_in_stream(file, first_tile), Ok)?;
         let layout = if alpha.is_some() { PixelLayout::Rgba8 } else { PixelLayout::Rgb8 };
         let image = heic_rs::color::convert(&frame(file, id)?, alpha.as_ref(), coding, layout, MAX_PIXELS, None)?;
         Ok((transform::apply_all(image, &properties.transforms)?, coding, properties.icc.or(of_tile.icc)))
@@ -95,13 +96,19 @@ fn coded(file: &Context, id: u32) -> heic_rs::Result<Frame> {
     frame.validate().map(|()| frame)
 }
 
-fn stated_in_stream(file: &Context, id: u32) -> Option<Nclx> {
-    let configuration = file.props(id).ok()?.hvcc?;
-    let parameters = configuration.arrays.iter().find(|array| array.nal_type == NAL_SPS)?.nals.first()?;
-    let signal = SpsNALUnit::parse(*parameters).ok()?.rbsp.vui_parameters?.video_signal_type;
+fn stated_in_stream(file: &Context, id: u32) -> heic_rs::Result<Nclx> {
+    let unreadable = || heic_rs::Error::Unsupported("the colours of its stream cannot be read");
+    let configuration = file.props(id)?.hvcc.ok_or_else(unreadable)?;
+    let array = configuration.arrays.iter().find(|array| array.nal_type == NAL_SPS);
+    let mut parameters = array.and_then(|array| array.nals.first()).ok_or_else(unreadable)?.to_vec();
+    // The parser refuses the level of lossless pictures. Bytes that only escape others do not count.
+    let level = (0..parameters.len()).filter(|at| !parameters[..=*at].ends_with(&[0, 0, 3])).nth(LEVEL_OFFSET);
+    level.into_iter().for_each(|at| parameters[at] = parameters[at].min(HIGHEST_LEVEL));
+    let video = SpsNALUnit::parse(parameters.as_slice()).map_err(|_| unreadable())?.rbsp.vui_parameters;
+    let Some(signal) = video.map(|video| video.video_signal_type) else { return Ok(Nclx::default()) };
     // Where the matrix is unspecified, writers mean that of JPEG.
     let matrix_code = if signal.matrix_coeffs == 2 { 6 } else { signal.matrix_coeffs.into() };
-    Some(Nclx {
+    Ok(Nclx {
         primaries: signal.colour_primaries.into(),
         transfer: signal.transfer_characteristics.into(),
         matrix: MatrixCoefficients::from_code(matrix_code),

@@ -21,7 +21,7 @@ pub fn picture(bytes: &[u8]) -> Viewed<Picture> {
     let size = decoder.dimensions();
     check_size(size, decoder.color_type().bytes_per_pixel().into())?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let colours = Colours::of_profile(decoder.icc_profile().ok().flatten());
+    let colours = png_colours(bytes).unwrap_or_else(|| Colours::of_profile(decoder.icc_profile().ok().flatten()));
     let image = DynamicImage::from_decoder(decoder).map_err(refusal)?;
     let stride = usize::from(image.color().channel_count());
     let (samples, channels) = match stride {
@@ -34,6 +34,36 @@ pub fn picture(bytes: &[u8]) -> Viewed<Picture> {
     let is_unused = is_bitmap && samples.iter().skip(3).step_by(4).all(|alpha| *alpha == 0);
     let samples = on_paper(samples, channels, stride, (!is_unused).then_some(Alpha::Straight));
     Ok(Picture { orientation, colours, ..Picture::new(samples, channels, size) })
+}
+
+/// Returns the content of a chunk that comes before a PNG's pixels.
+fn png_chunk<'a>(file: &'a [u8], wanted: &[u8; 4]) -> Option<&'a [u8]> {
+    let mut rest = file.strip_prefix(b"\x89PNG\r\n\x1a\n")?;
+    loop {
+        let length = u32::from_be_bytes(*rest.first_chunk()?) as usize;
+        match rest.get(4..8).filter(|kind| *kind != b"IDAT")? {
+            kind if kind == wanted => return rest.get(8..8 + length),
+            _ => rest = rest.get(12 + length..)?,
+        }
+    }
+}
+
+/// For a PNG that states them otherwise than by a profile.
+fn png_colours(file: &[u8]) -> Option<Colours> {
+    if let Some([primaries, transfer, ..]) = png_chunk(file, b"cICP") {
+        return Some(Colours::of_codes((*primaries).into(), (*transfer).into()));
+    }
+    let gamma = png_chunk(file, b"gAMA").filter(|_| png_chunk(file, b"iCCP").or(png_chunk(file, b"sRGB")).is_none())?;
+    let power = 100_000.0 / u32::from_be_bytes(*gamma.first_chunk()?) as f32;
+    // Writers say 2.2 for sRGB.
+    ((0.1..10.0).contains(&power) && (power - 2.2).abs() > 0.1).then_some(Colours::Power(power))
+}
+
+/// Returns a PNG's dots to the inch, across and down.
+pub fn resolution(file: &[u8]) -> Option<(f32, f32)> {
+    let ([across, down], [1]) = png_chunk(file, b"pHYs")?.as_chunks() else { return None };
+    Some([across, down].map(|per_metre| u32::from_be_bytes(*per_metre) as f32 * 0.0254).into())
+        .filter(|_| across == down && *across != [0; 4])
 }
 
 fn refusal(error: ImageError) -> Unviewable {

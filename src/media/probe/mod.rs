@@ -16,7 +16,7 @@ use std::{
 };
 
 use self::headers::Headers;
-pub use self::picture::plain_heif_turn;
+pub use self::picture::{named_heif_colours, plain_heif_turn};
 use super::{MAX_FILE_BYTES, PDF, decode, is_safe_inline};
 use crate::model::Media;
 

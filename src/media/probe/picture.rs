@@ -15,6 +15,7 @@ use zune_jpeg::JpegDecoder;
 use super::{boxes::WHOLE, headers::Headers, time};
 use crate::{
     media::{
+        colour::Colours,
         picture::Size,
         tiff::{Directory, Outline, tag},
     },
@@ -148,5 +149,16 @@ pub fn plain_heif_turn(file: impl Read + Seek) -> Option<Orientation> {
             [Transform::Rotate(Rotation::Ccw270)] => Some(Orientation::Rotate90),
             _ => None,
         }
+    })
+}
+
+/// Returns the colours that a HEIF names, unless it has a profile for them.
+pub fn named_heif_colours(file: impl Read + Seek) -> Option<Colours> {
+    with_heif(&mut Headers::new(file), |meta| {
+        let properties = props::gather(&meta.props, meta.primary).ok()?;
+        properties
+            .nclx
+            .filter(|_| properties.icc.is_none())
+            .map(|named| Colours::of_codes(named.primaries, named.transfer))
     })
 }

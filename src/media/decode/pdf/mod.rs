@@ -2,6 +2,7 @@
 
 mod fonts;
 mod inspect;
+mod notes;
 
 use std::sync::{Arc, OnceLock};
 
@@ -13,11 +14,14 @@ use hayro::{
 };
 
 use self::fonts::Substitutes;
-pub use self::inspect::check_whole;
+pub use self::{
+    inspect::{Jpegs, check_whole},
+    notes::{form, lineage},
+};
 use super::no_page;
 use crate::media::{
     Unviewable, Viewed,
-    picture::{Channels, Picture, on_paper, scaled},
+    picture::{Channels, Picture, scaled},
 };
 
 pub fn open(bytes: Vec<u8>) -> Viewed<Pdf> {
@@ -62,5 +66,15 @@ fn render(page: &Page, side: u32, substitutes: &Substitutes) -> Viewed<Picture> 
     if let Some(cause) = failure.get() {
         return Err(Unviewable::because(*cause));
     }
-    Ok(Picture::new(on_paper(pixmap.data_as_u8_slice().into(), Channels::Rgb, 4, None), Channels::Rgb, size))
+    let (pixels, _) = pixmap.data_as_u8_slice().as_chunks::<4>();
+    // Most pages have no colour, and a JPEG of those takes half the time.
+    let is_grey =
+        |few: &[[u8; 4]]| few.iter().fold(0, |seen, [red, green, blue, _]| seen | red ^ green | green ^ blue) == 0;
+    Ok(match pixels.chunks(1024).all(is_grey) {
+        true => Picture::new(pixels.iter().map(|pixel| pixel[0]).collect(), Channels::Grey, size),
+        false => {
+            let colours: Vec<_> = pixels.iter().map(|&[red, green, blue, _]| [red, green, blue]).collect();
+            Picture::new(colours.into_flattened(), Channels::Rgb, size)
+        }
+    })
 }
