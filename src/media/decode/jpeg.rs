@@ -14,7 +14,7 @@ use super::check_size;
 use crate::media::{
     Unviewable, Viewed,
     colour::Colours,
-    jpeg::END,
+    jpeg::{END, Segments},
     picture::{Channels, Picture, Size},
 };
 
@@ -62,8 +62,9 @@ impl<'a> Jpeg<'a> {
 }
 
 pub fn picture(bytes: &[u8], side: u32) -> Viewed<Picture> {
-    // A scan can be whole without its end marker. One that is not is still refused.
-    let ended = (!bytes.ends_with(&END)).then(|| [bytes, &END].concat());
+    // A scan can be whole without its end marker. A progressive or arithmetic one could then pass for whole.
+    let is_sequential = || Segments::new(bytes).any(|(marker, _)| matches!(marker, 0xc0 | 0xc1));
+    let ended = (!bytes.ends_with(&END) && is_sequential()).then(|| [bytes, &END].concat());
     let jpeg = Jpeg::open(ended.as_deref().unwrap_or(bytes))?;
     let scale = match jpeg.size.0.max(jpeg.size.1) / side {
         ..2 => None,

@@ -14,6 +14,12 @@ use crate::media::{
 pub fn picture(bytes: &[u8]) -> Viewed<Picture> {
     let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
     let is_bitmap = reader.format() == Some(ImageFormat::Bmp);
+    // A WebP has its orientation last, and the library does not miss that.
+    if let [b'R', b'I', b'F', b'F', a, b, c, d, rest @ ..] = bytes
+        && rest.len() + 1 < u32::from_le_bytes([*a, *b, *c, *d]) as usize
+    {
+        return Err(Unviewable::damaged("it breaks off"));
+    }
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_DECODED_BYTES);
     reader.limits(limits);
