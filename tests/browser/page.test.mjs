@@ -130,9 +130,12 @@ test("attributes keep their markup as text and their numbers whole", async () =>
 });
 
 test("all files, a selection and a link download", async () => {
-  assert.equal((await downloaded(() => page.getByRole("link", { name: "Download all" }).click())).length, 7);
+  const all = await downloaded(() => page.getByRole("link", { name: "Download all" }).click());
+  assert.ok(all.length === 8 && all.includes("renamed-files.txt"));
   for (const name of ["p10.jpg", MARKUP]) await page.getByLabel(`Select ${name}`).check();
-  assert.deepEqual(await downloaded(() => press("Download selected")), [MARKUP, "p10.jpg"]);
+  const portable = all.find((name) => name.startsWith("_img src=x"));
+  const selected = await downloaded(() => press("Download selected"));
+  assert.deepEqual(selected.sort(), [portable, "p10.jpg", "renamed-files.txt"]);
   await press("Copy link");
   await confirm("Make link");
   assert.equal((await fetch(await page.getByRole("textbox", { name: "Link" }).inputValue())).status, 200);
@@ -213,6 +216,16 @@ test("a phone in the dark shows the batch without sideways scrolling, and delete
   await see("Deleted 2026/A 1");
   assert.equal((await api("/batches/2026%2FA%201")).status, 404);
   await page.setViewportSize({ width: 1280, height: 800 });
+});
+
+test("a PDF has a tile and shows in the viewer", async () => {
+  await api("/batches/pdf/files/plain.pdf", { method: "PUT", body: readFileSync("plain.pdf") });
+  await page.goto(`${server}/#/claims/pdf`);
+  const loaded = (selector) => page.waitForFunction((it) => document.querySelector(it)?.naturalWidth > 0, selector);
+  await loaded(".tile img");
+  await page.getByTitle("plain.pdf").click();
+  await loaded(".canvas img");
+  await press("Close");
 });
 
 test("a gallery of 10,000 files holds only the tiles near the screen", async () => {

@@ -338,8 +338,8 @@ fn commits_go_on_while_the_head_of_the_log_is_locked() {
     server.get("events").is(200);
     let client = server.runtime.block_on(postgres(server.backend.index.as_ref().unwrap()));
     server.runtime.block_on(client.batch_execute("BEGIN")).unwrap();
-    let lock = "SELECT FROM batchvault_rows_2 WHERE key = $1 FOR UPDATE";
-    assert_eq!(server.runtime.block_on(client.execute(lock, &[&&b"claims\0a"[..]])).unwrap(), 1);
+    let lock = "SELECT FROM batchvault_rows_2 WHERE position($1 IN key) = 1 FOR UPDATE";
+    assert_eq!(server.runtime.block_on(client.execute(lock, &[&&b"\0Lclaims"[..]])).unwrap(), 1);
     in_parallel(8, |n| server.store(&n.to_string(), [("f", "x")]));
     server.runtime.block_on(client.batch_execute("COMMIT")).unwrap();
     assert_versions_in_order(&server);
