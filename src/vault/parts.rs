@@ -64,8 +64,11 @@ impl Default for Settings {
             upload_lifetime: Duration::from_hours(24),
             scrub_pause: Duration::from_hours(30 * 24),
             hooks: HookFile::default(),
-            // It is still this release after an upgrade has replaced the file.
-            decoder: "/proc/self/exe".into(),
+            decoder: match cfg!(target_os = "linux") {
+                // It is still this release after an upgrade has replaced the file.
+                true => "/proc/self/exe".into(),
+                false => std::env::current_exe().unwrap_or_default(),
+            },
             preview_cache_bytes: 1 << 30,
         }
     }

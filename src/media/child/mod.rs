@@ -8,7 +8,6 @@ use std::{io, path::PathBuf, pin::pin, process::Stdio, time::Duration};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde::de::DeserializeOwned;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -29,6 +28,7 @@ use crate::{
 
 const MEMORY_BYTES: u64 = 1 << 30;
 const MAX_ANSWER_BYTES: u64 = 512 << 20;
+#[cfg(target_os = "linux")]
 const PIPE_BYTES: usize = 1 << 20;
 const PROBES_AT_ONCE: usize = 2;
 
@@ -47,15 +47,27 @@ pub(super) async fn spawn_confined(mut command: Command, memory_bytes: u64) -> i
     command.env_clear().envs(inherited).envs(tuning).stdout(Stdio::piped()).process_group(0).kill_on_drop(true);
     blocking(move || {
         let child = command.spawn()?;
-        let id = child.id().expect("it has not been waited for");
-        for (resource, limit) in [(Resource::Data, memory_bytes), (Resource::Core, 0)] {
-            prlimit(Pid::from_raw(id.cast_signed()), resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
-        }
-        // Where the machine runs out of memory, the kernel should kill this first.
-        let _ = std::fs::write(format!("/proc/{id}/oom_score_adj"), "1000");
+        limit_memory(&child, memory_bytes)?;
         Ok(child)
     })
     .await
+}
+
+#[cfg(target_os = "linux")]
+fn limit_memory(child: &Child, bytes: u64) -> io::Result<()> {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let id = child.id().expect("it has not been waited for");
+    for (resource, limit) in [(Resource::Data, bytes), (Resource::Core, 0)] {
+        prlimit(Pid::from_raw(id.cast_signed()), resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
+    }
+    // Where the machine runs out of memory, the kernel should kill this first.
+    let _ = std::fs::write(format!("/proc/{id}/oom_score_adj"), "1000");
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn limit_memory(_: &Child, _: u64) -> io::Result<()> {
+    Ok(())
 }
 
 impl Decoders {
@@ -77,6 +89,7 @@ impl Decoders {
         let mut command = Command::new(&self.executable);
         command.arg0("batchvault").arg("decode").stdin(Stdio::piped()).stderr(Stdio::null());
         let child = spawn_confined(command, MEMORY_BYTES).await?;
+        #[cfg(target_os = "linux")]
         child.stdin.iter().for_each(|pipe| _ = rustix::pipe::fcntl_setpipe_size(pipe, PIPE_BYTES));
         Ok(child)
     }
