@@ -6,30 +6,27 @@
 use std::{
     collections::{HashMap, HashSet},
     ops::Range,
+    os::unix::fs::FileExt,
     sync::Arc,
 };
 
 use bytes::Bytes;
-use futures_util::{TryStreamExt, stream::BoxStream};
+use futures_util::{
+    Stream, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use itertools::Itertools;
 
-use super::{At, Selection};
-use super::{Damage, Files, Heads, Ownership, Query, Reader, Reading, Wanted};
+use super::{At, Damage, Files, Heads, Ownership, Query, Reader, Reading, Selection, Wanted};
 use crate::{
     bundle::{Bundle, Format, Names},
     disk::blocking,
     error::{Error, Refusal, Result},
     memory::{Memory, Reserved},
-    model::{BatchId, CollectionName, Digest, FileEntry, Location},
-    packs::{self, Content, ContentBuilder, Packs, ReadShape},
-};
-use crate::{
-    model::Address,
-    packs::{Spool, SpoolFile},
+    model::{Address, BatchId, CollectionName, Digest, FileEntry, Location},
+    packs::{self, Content, ContentBuilder, Packs, ReadShape, Spool, SpoolFile},
     schema::LifeNumber,
 };
-use futures_util::{Stream, stream};
-use std::os::unix::fs::FileExt;
 
 /// Laying out more files than this takes long enough to hold up other requests.
 const INLINE_LAYOUT_FILES: usize = 2000;

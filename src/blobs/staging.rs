@@ -3,26 +3,22 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     io::Cursor,
+    time::Duration,
 };
 
 use bytesize::ByteSize;
+use itertools::Itertools;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     disk::blocking,
     error::{Refusal, Result},
-    media,
+    media::{self, Decoders, Probe},
     memory::{Memory, Reservation},
     model::{Blob, FileName, Media, Time, limits},
-    packs::{BUFFER_BYTES, Draft, Spool},
+    packs::{BUFFER_BYTES, Draft, FileSlice, Spool},
     throttle::Flow,
 };
-use crate::{
-    media::{Decoders, Probe},
-    packs::FileSlice,
-};
-use itertools::Itertools;
-use std::time::Duration;
-use tokio::time::{Instant, timeout_at};
 
 /// What an upload gets when the budget has no room for large buffers.
 const SMALL_BUFFER_BYTES: usize = 32 << 10;

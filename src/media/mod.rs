@@ -34,7 +34,7 @@ pub struct Unviewable {
     pub is_foreign: bool,
 }
 
-type Viewed<T> = Result<T, Unviewable>;
+pub type Viewed<T> = Result<T, Unviewable>;
 
 impl Unviewable {
     pub fn because(cause: impl Into<String>) -> Self {

@@ -8,7 +8,7 @@ use crate::{
     disk::blocking,
     error::{Refusal, Result},
     media::{
-        self, Job, Unviewable,
+        self, Job, Unviewable, Viewed,
         bind::{self, Document, Fragment},
     },
     memory::Reserved,
@@ -83,7 +83,7 @@ impl Binding {
         Ok(self.document.add(fragment, (page == 1).then_some(&name)))
     }
 
-    async fn whole(&self, reading: &Reading) -> Result<std::result::Result<Fragment, Unviewable>> {
+    async fn whole(&self, reading: &Reading) -> Result<Viewed<Fragment>> {
         let FileEntry { name, file, .. } = &reading.files.entries[0];
         let first_id = self.document.next_id();
         if file.content_type.starts_with("video/") {
@@ -104,7 +104,7 @@ impl Binding {
         self.maker.decode(&self.maker.place(file).await?, reading, &job).await
     }
 
-    async fn converted(&self, reading: &Reading) -> Result<std::result::Result<Fragment, Unviewable>> {
+    async fn converted(&self, reading: &Reading) -> Result<Viewed<Fragment>> {
         let place = self.maker.place(&reading.files.entries[0].file).await?;
         let jpeg = self.maker.render(&place, reading, CONVERTED_SIDE, self.page).await?;
         Ok(jpeg.map(|jpeg| bind::unchanged_jpeg(&jpeg, self.document.next_id()).expect("our own JPEG is plain")))

@@ -19,7 +19,7 @@ use super::Shot;
 use crate::{
     batches::Reading,
     db::Db,
-    disk::blocking,
+    disk::{blocking, create_directory, if_present},
     error::Result,
     maintenance::{Round, Urgency},
     model::{Address, BatchId, Clock, CollectionName, Epoch, Time},
@@ -128,7 +128,7 @@ impl DiskCache {
             *folder = Folder { bytes: folder.bytes + added, used_at: SystemTime::now() };
             folders.bytes += added;
             if is_new || !path.exists() {
-                crate::disk::create_directory(&this.directory)?;
+                create_directory(&this.directory)?;
                 fs::create_dir_all(&path)?;
                 fs::write(path.join(LABEL), this.label(&owner))?;
             }
@@ -229,10 +229,8 @@ impl DiskCache {
     }
 
     fn remove(&self, folders: &mut Folders, owner: &Owner) -> io::Result<()> {
-        match fs::remove_dir_all(self.path(owner)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => folders.bytes -= folders.by_owner.remove(owner).map_or(0, |folder| folder.bytes),
-        }
+        if_present(fs::remove_dir_all(self.path(owner)))?;
+        folders.bytes -= folders.by_owner.remove(owner).map_or(0, |folder| folder.bytes);
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use tokio::{
 use crate::{
     batches::{Downloads, Reading},
     error::{Refusal, Result},
-    media::{self, Decoders, Job, Programs, Unviewable},
+    media::{self, Decoders, Job, Programs, Unviewable, Viewed},
     memory::{Memory, Reservation},
     model::File,
     packs::Spool,
@@ -21,8 +21,6 @@ use crate::{
 
 const MAX_DECODERS: usize = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-
-type Viewed<T> = std::result::Result<T, Unviewable>;
 
 pub struct Maker {
     pub(super) downloads: Arc<Downloads>,

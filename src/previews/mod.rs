@@ -19,7 +19,7 @@ use crate::{
     batches::Reading,
     error::{Refusal, Result},
     maintenance::{Round, Worker},
-    media::Unviewable,
+    media::{Unviewable, Viewed},
     model::{Address, Digest, FileEntry},
 };
 
@@ -30,7 +30,7 @@ const CACHED_FOR: Duration = Duration::from_hours(1);
 
 type Key = (Owner, Shot);
 /// A failure is kept in memory too, since finding it out can cost as much.
-type Made = std::result::Result<Bytes, Unviewable>;
+type Made = Viewed<Bytes>;
 
 /// Which picture of which content.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

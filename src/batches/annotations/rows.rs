@@ -26,7 +26,7 @@ impl Mutation {
         self.put_annotation(key, before, text, false);
     }
 
-    /// Takes over an annotation of another batch, with the mark of its redaction there.
+    /// `was_redacted` adds that mark, as where an annotation comes from another batch.
     pub fn put_annotation(
         &mut self,
         key: &AnnotationKey,
@@ -60,7 +60,7 @@ impl Mutation {
 
     /// It leaves a row that bars processors, whether or not there was an annotation.
     pub fn redact_annotation(&mut self, key: &AnnotationKey, before: Option<&AnnotationRow>) {
-        self.replace_annotation(key, before, (AnnotationState::Absent, true), self.now);
+        self.put_annotation(key, before, None, true);
     }
 
     /// Leaves nothing of an annotation whose content was erased at `since`.

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use axum::{Json, extract::State};
-use axum::{extract::FromRequestParts, http::request::Parts};
+use axum::{
+    Json,
+    extract::{FromRequestParts, State},
+    http::request::Parts,
+};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
