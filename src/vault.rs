@@ -6,6 +6,7 @@ mod parts;
 mod read;
 mod records;
 mod run;
+mod status;
 mod write;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use self::{
     read::AsReader,
     records::{AsAuditor, AsDeleter, AsKeeper, AsRestorer},
     run::{AsMonitor, AsOperator, Gauges, Readiness},
+    status::Status,
     write::{AsAdmin, AsAnnotator, AsAppender, AsEditor, AsWriter},
 };
 use crate::{
@@ -115,6 +117,13 @@ impl Vault {
     /// Lists the collections that the caller may read.
     pub async fn collections(&self, caller: &Caller, paging: &Paging) -> Result<Page<Collection>> {
         self.0.collections.list(|name| caller.holder.allows(Right::Read, name), paging).await
+    }
+
+    /// Names the collections that the caller may do anything in.
+    pub async fn collection_names(&self, caller: &Caller, paging: &Paging) -> Result<Page<CollectionName>> {
+        let rights = [Right::Read, Right::Append, Right::Annotate, Right::Delete, Right::Retain, Right::Audit];
+        let has_any = |name: &_| rights.iter().any(|right| caller.holder.allows(*right, name));
+        Ok(self.0.collections.list(has_any, paging).await?.map(|listed| listed.collection))
     }
 
     pub async fn holds(

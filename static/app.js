@@ -1,94 +1,78 @@
-// Signs in, and shows the view that the URL names.
+// The frame around every screen: who is signed in, where they are, and the screen that the URL names.
 
-import { get, send } from "./api.js";
-import { button, failure, fill, h, loading } from "./dom.js";
-import { currentRoute, link } from "./routes.js";
-import { batchView } from "./views/batch.js";
-import { collectionsView } from "./views/collections.js";
-import { searchView } from "./views/search.js";
-import { noRoleView, signInView } from "./views/sign-in.js";
+import { forgetBatches } from "./core/changes.js";
+import { forgetPlaces, link, route } from "./core/routes.js";
+import { checkSession, isOffline, session, signOut } from "./core/session.js";
+import { html, render, useLayoutEffect, useRef, useShared } from "./core/ui.js";
+import { Button, Failure, Loading } from "./parts/controls.js";
+import { closeQuestions } from "./parts/dialog.js";
+import { Notices, clearNotices } from "./parts/notices.js";
+import { BatchScreen } from "./screens/batch/index.js";
+import { CollectionScreen } from "./screens/collection.js";
+import { HomeScreen } from "./screens/home.js";
+import { NoRole, SignIn } from "./screens/sign-in.js";
 
-const view = document.getElementById("view");
-let session = null;
-let shown = { leaving: new AbortController() };
+/** The last search of each collection, which its name in the bar leads back to. */
+const lastSearches = new Map();
 
-function drawBar({ collection, batch }) {
-  const signOut = async () => {
-    await send("DELETE", "/v1/session");
-    session = null;
-    await show();
-  };
-  const trail = [
-    h(
-      "a",
-      { href: link(), class: "brand", "aria-label": "All collections" },
-      h("img", { src: "/static/icon.svg", alt: "" }),
-      h("span", {}, "batchvault"),
-    ),
-    session && collection && h("a", { href: link({ collection }) }, collection),
-    session && batch && h("a", { href: link({ collection, batch }) }, batch),
-  ];
-  const account = session && [h("span", { class: "who" }, session.name), button("Sign out", signOut)];
-  fill(
-    document.getElementById("bar"),
-    h("nav", { "aria-label": "Place" }, trail),
-    h("a", { href: "/docs/" }, "API"),
-    account,
-  );
-  document.title = [batch, collection, "batchvault"].filter(Boolean).join(" · ");
+function Bar({ caller, collection, batch }) {
+  const toCollection = (batch && lastSearches.get(collection)) || link({ collection });
+  return html`
+    <header id="bar">
+      <nav aria-label="Place">
+        <a href=${link()} class="brand" aria-label="batchvault"><img src="/static/icon.svg" alt="" /><span>batchvault</span></a>
+        ${caller && collection && html`<a href=${toCollection}>${collection}</a>`}
+        ${caller && batch && html`<a href=${link({ collection, batch })}>${batch}</a>`}
+      </nav>
+      <a href="/docs/">API</a>
+      ${caller && html`<span class="who">${caller.name}</span><${Button} onClick=${signOut}>Sign out<//>`}
+    </header>`;
 }
 
-/** Opening a file or turning a page keeps the batch's view, and with it the place in its gallery. */
-function identity({ collection, batch, parameters }) {
-  return JSON.stringify([collection, batch, [...parameters].filter(([key]) => !["file", "page"].includes(key))]);
+function Screen({ caller, ended, error, at }) {
+  if (error) return html`<${Failure} error=${error} retry=${checkSession} />`;
+  if (caller === undefined) return html`<${Loading} />`;
+  if (caller === null) return html`<${SignIn} ended=${ended} />`;
+  if (caller.roles?.length === 0) return html`<${NoRole} ...${caller} />`;
+  const screen = at.batch ? BatchScreen : at.collection ? CollectionScreen : HomeScreen;
+  return html`<${screen} key="${at.place.id} ${caller.name}" ...${at} />`;
 }
 
-/** Without a collection, it asks whether they have the right anywhere. */
-function allows(caller, right, collection) {
-  return (caller.roles ?? [caller]).some(
-    ({ collections, rights }) =>
-      (!collection || collections.includes("*") || collections.includes(collection)) &&
-      (rights.includes(right) || rights.includes("admin")),
-  );
+function App() {
+  const state = useShared(session);
+  const at = useShared(route);
+  const main = useRef(null);
+  useLayoutEffect(() => {
+    document.title = [...(state.caller ? [at.batch, at.collection] : []), "batchvault"].filter(Boolean).join(" · ");
+    if (!at.batch && !at.parameters.has("tab")) lastSearches.set(at.collection, location.hash);
+    if (state.caller?.person) checkSession();
+    closeQuestions();
+    scrollTo(0, 0);
+    if (!main.current.contains(document.activeElement)) main.current.focus({ preventScroll: true });
+  }, [at.place, state.caller?.name]);
+  const offline = html`<p class="banner offline" role="alert">The server cannot be reached. This page carries on when it can.</p>`;
+  return html`
+    <${Bar} ...${at} caller=${state.caller} />
+    ${useShared(isOffline) && offline}
+    <main ref=${main} tabindex="-1"><${Screen} ...${state} at=${at} /></main>
+    <${Notices} />`;
 }
 
-async function show() {
-  shown.leaving.abort();
-  const [route, leaving] = [currentRoute(), new AbortController()];
-  const isNewPlace = shown.identity !== identity(route);
-  shown = { identity: identity(route), leaving };
-  if (isNewPlace) {
-    fill(view, loading());
-    document.querySelector(".question")?.close();
+let signedIn = null;
+session.watch(({ caller, ended }) => {
+  const identity = caller && JSON.stringify([caller.name, caller.person]);
+  const isOther = identity && signedIn && identity !== signedIn;
+  if (!caller || isOther) {
+    forgetPlaces();
+    forgetBatches();
+    lastSearches.clear();
   }
-  let content;
-  try {
-    // A person's roles can change while they are signed in.
-    if (!session || session.person) session = await get("/v1/session");
-    const draw = route.batch ? batchView : route.collection ? searchView : collectionsView;
-    const caller = session;
-    const can = (right) => allows(caller, right, route.collection);
-    content = session.roles?.length === 0 ? noRoleView(session) : await draw({ ...route, can, signal: leaving.signal });
-  } catch (error) {
-    content = error.status === 401 ? await signInView(show) : failure(error, show);
-  }
-  if (leaving.signal.aborted) return;
-  drawBar(route);
-  fill(view, content);
-  if (isNewPlace) scrollTo(0, 0);
-  (view.querySelector("[autofocus]") ?? view).focus({ preventScroll: true });
-  dispatchEvent(new Event("shown"));
-}
-
-addEventListener("hashchange", () =>
-  identity(currentRoute()) === shown.identity ? dispatchEvent(new Event("shown")) : show(),
-);
-addEventListener("refresh", show);
-addEventListener("unauthenticated", () => {
-  const wasSignedIn = session !== null;
-  session = null;
-  if (wasSignedIn) show();
+  // An upload outlasts an expired session, so that it can go on after signing in again.
+  if (ended === "signed out" || isOther) clearNotices();
+  signedIn = identity ?? signedIn;
 });
 // A file that misses its target would otherwise replace the page.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
-show();
+
+render(html`<${App} />`, document.getElementById("app"));
+checkSession();

@@ -77,6 +77,9 @@ struct List {
     /// A token's name, or whom it acted for
     #[arg(long)]
     actor: Option<String>,
+    /// Any part of the name of a token or a person, ignoring case and width
+    #[arg(long, value_name = "TEXT")]
+    who: Option<String>,
     #[arg(long)]
     action: Option<model::Action>,
     #[arg(long, value_name = "TIME")]
@@ -114,6 +117,7 @@ impl List {
             parameter("batch", self.place.as_ref().and_then(|place| place.batch.as_ref()).map(BatchId::as_str)),
             parameter("name", self.name),
             parameter("actor", self.actor),
+            parameter("who", self.who),
             parameter("action", self.action.map(word)),
             parameter("since", self.since),
             parameter("until", self.until),

@@ -20,6 +20,9 @@ pub struct BatchOptions {
     /// Only where the attributes match, such as 'amount>=100'; repeat it for several
     #[arg(long = "where", value_name = "CONDITION")]
     conditions: Vec<Condition>,
+    /// Ignore case and width in --where and --name
+    #[arg(long, short)]
+    ignore_case: bool,
     /// Only those created at or after this time
     #[arg(long, value_name = "TIME")]
     since: Option<Time>,
@@ -61,6 +64,7 @@ impl BatchOptions {
             prefix: self.prefix.clone().unwrap_or_default(),
             text: self.q.clone().unwrap_or_default(),
             conditions: self.conditions.clone(),
+            ignores_case: self.ignore_case,
             zone: time_zone(self.tz.as_deref())?,
             ..BatchFilter { since, until, hold, ..BatchFilter::default() }
         };
@@ -68,17 +72,23 @@ impl BatchOptions {
     }
 
     pub fn query(&self) -> String {
-        let Self { prefix, q, conditions, since, until, hold, tz } = self;
-        let texts =
-            [parameter("prefix", prefix), parameter("q", q), parameter("where", conditions), parameter("tz", tz)];
+        let Self { prefix, q, conditions, ignore_case, since, until, hold, tz } = self;
+        let texts = [
+            parameter("prefix", prefix),
+            parameter("q", q),
+            parameter("where", conditions),
+            parameter("tz", tz),
+            parameter("ignore_case", ignore_case.then_some(true)),
+        ];
         texts.concat() + &parameter("since", since) + &parameter("until", until) + &parameter("hold", hold)
     }
 }
 
 impl FileOptions {
-    pub fn filter(&self) -> Result<FileFilter, Invalid> {
+    pub fn filter(&self, batches: &BatchFilter) -> Result<FileFilter, Invalid> {
         let Self { min_size, max_size, blake3, .. } = *self;
         FileFilter { blake3, ..FileFilter::new(self.content_type.as_deref(), self.name.as_deref())? }
+            .with_case_of(batches)
             .sized(min_size, max_size)
     }
 

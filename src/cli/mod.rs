@@ -28,6 +28,7 @@ mod send;
 mod serve;
 mod session;
 mod snapshot;
+mod status;
 mod token;
 mod totals;
 mod trash;
@@ -87,6 +88,8 @@ enum Command {
     Role(role::Role),
     /// List and end the sessions of the page
     Session(session::Session),
+    /// Show how backups, scrubs, erasure, hooks and the disk are doing
+    Status(status::Status),
     /// Take a backup now, and list and check those of a repository
     Backup(backup::Backup),
     /// Check the stored files of a running server, and heal them from its backups
@@ -132,6 +135,7 @@ pub fn main() -> ExitCode {
         Command::Token(token) => run(token.run()),
         Command::Role(role) => run(role.run()),
         Command::Session(session) => run(session.run()),
+        Command::Status(status) => run(status.run()),
         Command::Backup(backup) => run(backup.run()),
         Command::Scrub(scrub) => run(scrub.run()),
         Command::Snapshot(snapshot) => run(snapshot.run()),

@@ -79,7 +79,7 @@ impl Scan {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { collection, from, to, shard, columns, extract, .. } = self;
         let batches = self.batch_options.filter()?;
-        let files = (!self.batches).then(|| self.file_options.filter()).transpose()?;
+        let files = (!self.batches).then(|| self.file_options.filter(&batches)).transpose()?;
         let search = Search {
             collection,
             from,

@@ -16,6 +16,7 @@ mod params;
 mod problem;
 mod routes;
 mod server;
+mod sheets;
 pub mod spreadsheet;
 pub mod urls;
 pub mod views;

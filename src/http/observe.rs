@@ -14,7 +14,8 @@ use super::{
     App, Problem, Shared,
     answer::pace_if_long,
     arrival::{Arrival, REQUEST_ID},
-    problem::Code,
+    page,
+    problem::Cause,
 };
 use crate::{disk::joined, error::Denial, index::Calls};
 
@@ -32,6 +33,7 @@ pub async fn observe(State(app): Shared, request: Request, next: Next) -> Respon
     let arrival = request.extensions().get::<Arrival>().map(|arrival| (arrival.id.clone(), arrival.places.clone()));
     let (id, places) = arrival.unwrap_or_default();
     let is_https = app.options.is_https(request.headers());
+    let is_for_person = method == Method::GET && page::is_wanted(request.headers());
 
     let handling = Calls::during(next.run(request));
     let (mut response, calls) = match method {
@@ -46,12 +48,15 @@ pub async fn observe(State(app): Shared, request: Request, next: Next) -> Respon
             response = fault.into_response();
         }
     }
+    if is_for_person {
+        response = page::of_problem(response, &uri);
+    }
     let mut response = pace_if_long(&app.vault, response).await;
     let status = response.status();
     let elapsed = started.elapsed();
     let method = METHODS.into_iter().find(|known| method == *known).unwrap_or("other");
     app.metrics.record(method, route.as_ref().map_or("none", MatchedPath::as_str), status.as_str(), elapsed, calls);
-    let code = response.extensions().get::<Code>().map(|Code(code)| *code);
+    let code = response.extensions().get::<Cause>().map(|cause| cause.code);
     let path = loggable(uri.path(), route.as_ref());
     let micros = elapsed.as_micros() as u64;
     tracing::info!(target: "request", ?id, %method, path, status = status.as_u16(), code, micros);

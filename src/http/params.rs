@@ -84,7 +84,7 @@ pub struct CollectionPath {
 pub struct BatchPath {
     #[param(example = "claims")]
     pub collection: CollectionName,
-    /// A slash in it is written `%2F`.
+    /// Type it here as it is. Your own code must percent-encode it, slashes too.
     #[param(example = "CL-2026-0042")]
     pub batch: BatchId,
 }

@@ -44,9 +44,19 @@ enum Extra {
     Denial(Denial),
 }
 
-/// Left on a response for the request log.
+/// Left on a response, for the request log and for the page that a browser gets.
 #[derive(Clone)]
-pub struct Code(pub &'static str);
+pub struct Cause {
+    pub code: &'static str,
+    detail: String,
+}
+
+impl Cause {
+    pub fn sentence(&self) -> String {
+        let mut letters = self.detail.chars();
+        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+    }
+}
 
 impl Problem {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
@@ -94,12 +104,6 @@ impl Problem {
         StatusCode::from_u16(self.status).expect("it came from a status")
     }
 
-    /// Returns the cause as a sentence.
-    pub fn sentence(&self) -> String {
-        let mut letters = self.detail.chars();
-        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
-    }
-
     pub fn json(&self) -> String {
         serde_json::to_string(self).expect("a problem is plain data") + "\n"
     }
@@ -113,7 +117,7 @@ impl IntoResponse for Problem {
             Some(Extra::Denial(denial)) => drop(response.extensions_mut().insert(denial)),
             None => {}
         }
-        response.extensions_mut().insert(Code(self.code));
+        response.extensions_mut().insert(Cause { code: self.code, detail: self.detail });
         response
     }
 }

@@ -25,6 +25,13 @@ pub fn text(cell: &str) -> String {
     cell.split(';').enumerate().map(marked).join(";")
 }
 
+/// Takes JSON other than a string. A number stays one, unless a spreadsheet would round it to its 15 digits.
+pub fn json(cell: &str) -> String {
+    let is_number = cell.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+    let is_exact = cell.bytes().filter(u8::is_ascii_digit).count() <= 15 && !cell.contains(['e', 'E']);
+    if is_number && is_exact || matches!(cell, "true" | "false") { cell.into() } else { text(cell) }
+}
+
 pub fn write_rows<R: IntoIterator<Item: AsRef<[u8]>>>(output: &mut Vec<u8>, rows: impl IntoIterator<Item = R>) {
     let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(output);
     rows.into_iter().try_for_each(|row| writer.write_record(row)).expect("the rows are of one length");

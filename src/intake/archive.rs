@@ -1,4 +1,4 @@
-//! What unpacking a zip and a tar have in common: names, litter, limits, and the blocking thread that they run on.
+//! What unpacking a zip and a tar have in common: names, limits, and the blocking thread that they run on.
 
 use std::{
     collections::HashMap,
@@ -79,14 +79,6 @@ pub fn no_archive() -> Error {
     let others = "one file goes to PUT …/files/NAME, and a change document to PATCH";
     Refusal::NoArchive
         .because(format!("the body must be multipart/form-data (curl -F), a zip, a tar or a tar.gz; {others}"))
-}
-
-/// What Macs and Windows leave in folders.
-pub fn is_litter(path: &str) -> bool {
-    let base = path.rsplit('/').next().unwrap_or(path);
-    path.split('/').any(|part| part == "__MACOSX")
-        || base.starts_with("._")
-        || [".DS_Store", "Thumbs.db", "ehthumbs.db", "desktop.ini"].iter().any(|name| base.eq_ignore_ascii_case(name))
 }
 
 pub async fn unpack(staging: Staging, format: Format, charset: Charset, body: Body) -> Result<Received> {
@@ -211,7 +203,7 @@ impl Unpacker {
     pub fn admit(&mut self, path: &str, is_file: bool, repeat: Repeat) -> Result<Option<FileName>> {
         let spelled = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/");
         let path = tidy_path(path);
-        if !is_file || is_litter(&path) {
+        if !is_file || super::is_litter(&path) {
             self.skipped_bytes += path.len();
             self.received.skipped.extend((self.skipped_bytes <= SKIPPED_BYTES).then_some(path));
             return Ok(None);

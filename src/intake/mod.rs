@@ -5,6 +5,7 @@ mod compressed;
 mod disposition;
 mod document;
 mod feed;
+mod litter;
 mod multipart;
 mod tar;
 mod zip;
@@ -13,9 +14,10 @@ use bytes::{Bytes, BytesMut};
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
 pub use self::{
-    archive::{Format, is_litter},
+    archive::Format,
     disposition::Disposition,
     document::Document,
+    litter::{LITTER, is_litter},
 };
 use crate::{
     blobs::Staging,

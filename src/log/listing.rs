@@ -7,7 +7,7 @@ use super::{Log, LogName};
 use crate::{
     db::{Page, PageBudget, Paging, cursor},
     error::{Error, Result},
-    model::{Action, BatchId, Detail, FileName, Record, Seq, Time, identity_of},
+    model::{Action, BatchId, Detail, FileName, Record, Seq, Time, fold, identity_of},
     schema::{EntryRow, LOG, LOG_BLOCK, LOG_BLOCKS, LOG_BY_BATCH},
 };
 
@@ -56,6 +56,8 @@ pub struct EventFilter {
     pub name: Option<FileName>,
     /// A token's name or a person, or whom it acted for.
     pub actor: Option<String>,
+    /// A part of either name, folded.
+    pub who: Option<String>,
     pub action: Option<Action>,
     pub since: Option<Time>,
     pub until: Option<Time>,
@@ -66,9 +68,14 @@ impl EventFilter {
         let is_actor = |name: &String| {
             identity_of(name) == identity_of(&record.actor) || Some(name) == record.on_behalf_of.as_ref()
         };
+        let is_named = |part: &String| {
+            let actor = record.facts.person.as_ref().map_or(&*record.actor, |person| &person.name);
+            [actor].into_iter().chain(record.on_behalf_of.as_deref()).any(|name| fold(name).contains(part))
+        };
         self.action.is_none_or(|action| action == record.action)
             && self.overlaps(record.at, record.at)
             && self.actor.as_ref().is_none_or(is_actor)
+            && self.who.as_ref().is_none_or(is_named)
             && self.name.as_ref().is_none_or(|wanted| written.names.contains(wanted))
     }
 

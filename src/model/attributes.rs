@@ -176,6 +176,12 @@ impl<'de> Deserialize<'de> for Compact {
 #[derive(Clone, Debug, Default)]
 pub struct Columns(BTreeSet<Box<str>>);
 
+impl Columns {
+    pub fn names(&self) -> impl Iterator<Item = ColumnName> {
+        self.0.iter().map(|name| ColumnName::stored(name))
+    }
+}
+
 impl FromIterator<ColumnName> for Columns {
     fn from_iter<I: IntoIterator<Item = ColumnName>>(names: I) -> Self {
         Self(names.into_iter().map(|name| name.as_str().into()).collect())

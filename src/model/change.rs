@@ -47,6 +47,9 @@ pub struct FileChange {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub upload: Option<UploadId>,
+    /// Takes only these of the upload's bytes, so that one upload can carry many files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<ByteRange>,
     /// Takes the file from another batch, with its attributes and its time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Box<FileSource>>,
@@ -60,6 +63,14 @@ pub struct FileChange {
     /// A mismatch refuses the whole write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"offset": 48213, "size": 51007}))]
+pub struct ByteRange {
+    pub offset: u64,
+    pub size: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

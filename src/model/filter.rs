@@ -5,7 +5,7 @@ use std::{cmp::Ordering, fmt, str::FromStr, time::Duration};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use super::{Attributes, ColumnName, Decimal, Invalid, Moment, SortKey, Time, attributes::text_of, fold, quoted};
+use super::{Attributes, ColumnName, Decimal, Invalid, Kind, Moment, SortKey, Time, attributes::text_of, fold, quoted};
 
 /// The key of a plain date is nearer than this to all of that day, in any zone.
 const DAY_MARGIN: Duration = Duration::from_hours(72);
@@ -15,6 +15,8 @@ const DAY_MARGIN: Duration = Duration::from_hours(72);
 pub struct Condition {
     pub name: ColumnName,
     test: Test,
+    /// The text of its test is folded.
+    ignores_case: bool,
     as_written: String,
 }
 
@@ -60,6 +62,19 @@ pub enum Keys {
 }
 
 impl Condition {
+    /// Makes `=`, `!=` and `^=` ignore case and width.
+    pub fn ignoring_case(self) -> Self {
+        // The index has a number or a time under its value, where no other width of it would be found.
+        let is_text = |wanted: &str| SortKey::of(wanted).kind() == Kind::Text;
+        let test = match &self.test {
+            Test::Equal(wanted) if is_text(wanted) => Test::Equal(fold(wanted)),
+            Test::NotEqual(wanted) if is_text(wanted) => Test::NotEqual(fold(wanted)),
+            Test::Prefix(wanted) => Test::Prefix(fold(wanted)),
+            _ => return self,
+        };
+        Self { test, ignores_case: true, ..self }
+    }
+
     /// A file's attributes lie over its batch's.
     pub fn judge(&self, batch: &Attributes, file: Option<&Attributes>, zone: &TimeZone) -> Verdict {
         let name = self.name.as_str();
@@ -71,6 +86,7 @@ impl Condition {
         let Some(json) = json else { return matches!(self.test, Test::NotEqual(_)).into() };
         let is_string = json.starts_with('"');
         let text = text_of(json);
+        let text = if self.ignores_case { fold(&text).into() } else { text };
         let equals = |wanted: &str| {
             text == wanted
                 || !is_string && Decimal::parse(json).is_some_and(|number| Some(number) == Decimal::parse(wanted))
@@ -96,6 +112,8 @@ impl Condition {
     pub fn keys(&self) -> Option<Keys> {
         let time = |moment: &Moment| moment.span(&TimeZone::UTC).0;
         Some(match &self.test {
+            // What was folded into a number or a time can be stored under keys of two kinds.
+            Test::Equal(wanted) if self.ignores_case && SortKey::of(wanted).kind() != Kind::Text => return None,
             Test::Equal(wanted) => Keys::Exactly(SortKey::of(wanted)),
             Test::Prefix(wanted) => Keys::Starting(SortKey::of_text(wanted)),
             Test::Order { side, bound, .. } => match (bound, side.is_gt()) {
@@ -201,7 +219,7 @@ impl FromStr for Condition {
             ">" | ">=" => order(Ordering::Greater)?,
             _ => return Err(malformed()),
         };
-        Ok(Self { name: name.parse().map_err(|_| malformed())?, test, as_written: text.into() })
+        Ok(Self { name: name.parse().map_err(|_| malformed())?, test, ignores_case: false, as_written: text.into() })
     }
 }
 

@@ -34,7 +34,7 @@ pub use annotation::{Annotation, AnnotationCondition};
 pub use attributes::{Attributes, Columns};
 pub use batch::{Batch, Counts, Summary, Totals};
 pub use built_in::{as_built_in, is_built_in};
-pub use change::{Change, FileChange, FileSource};
+pub use change::{ByteRange, Change, FileChange, FileSource};
 pub use charset::Charset;
 pub use decimal::Decimal;
 pub use declared::{AttributeType, Declared, DeclaredAttribute};

@@ -25,6 +25,8 @@ pub struct BatchFilter {
     pub hold: Option<bool>,
     pub held_by: Option<HoldName>,
     pub conditions: Vec<Condition>,
+    /// Of the conditions, and width too.
+    pub ignores_case: bool,
     /// Where days begin.
     pub zone: TimeZone,
     pub order: Order,
@@ -40,6 +42,7 @@ impl Default for BatchFilter {
             hold: None,
             held_by: None,
             conditions: Vec::new(),
+            ignores_case: false,
             zone: TimeZone::UTC,
             order: Order::Id,
         }
@@ -118,7 +121,9 @@ impl BatchFilter {
             let [lower, upper] = [lower, upper].map(|condition| quoted(&condition.to_string()));
             return Err(Invalid(format!("no time meets both {lower} and {upper}; write >= and <= to include a day")));
         }
-        Ok(Self { prefix, text: fold(self.text.trim()), ..self })
+        let compared = |condition: Condition| if self.ignores_case { condition.ignoring_case() } else { condition };
+        let conditions = self.conditions.into_iter().map(compared).collect();
+        Ok(Self { prefix, text: fold(self.text.trim()), conditions, ..self })
     }
 
     pub fn covers(&self, batch: &BatchId, created_at: Time) -> bool {
@@ -172,6 +177,8 @@ pub struct FileFilter {
     /// The start of the content type.
     pub content_type: Option<String>,
     pub name: Option<WildMatch>,
+    /// The pattern is folded, and so is each name.
+    pub ignores_case: bool,
     pub min_size: Option<u64>,
     pub max_size: Option<u64>,
     pub blake3: Option<Digest>,
@@ -186,6 +193,11 @@ impl FileFilter {
         let name = name.map(|pattern| WildMatch::new(&pattern.nfc().collect::<String>()));
         let content_type = content_type.map(|start| start.trim_end_matches('*').to_ascii_lowercase());
         Ok(Self { content_type, name, ..Self::default() })
+    }
+
+    pub fn with_case_of(self, BatchFilter { ignores_case, .. }: &BatchFilter) -> Self {
+        let compared = |glob: WildMatch| if *ignores_case { WildMatch::new(&fold(&glob.to_string())) } else { glob };
+        Self { name: self.name.map(compared), ignores_case: *ignores_case, ..self }
     }
 
     pub fn sized(self, min_size: Option<u64>, max_size: Option<u64>) -> Result<Self, Invalid> {
@@ -208,7 +220,9 @@ impl FileFilter {
     }
 
     pub fn accepts_name(&self, name: &str) -> bool {
-        self.name.as_ref().is_none_or(|glob| glob.matches(name))
+        self.name
+            .as_ref()
+            .is_none_or(|glob| if self.ignores_case { glob.matches(&fold(name)) } else { glob.matches(name) })
     }
 
     pub(super) fn accepts(&self, FileEntry { name, file, .. }: &FileEntry) -> bool {

@@ -79,13 +79,18 @@ impl AsReader {
         Binding::begin(&self.0.parts.previews.maker, self.read(query, ReadKind::Pdf).await?)
     }
 
-    /// The reading's reservation grows to hold them.
+    /// Without `kinds`, it returns those of every kind. The reading's reservation grows to hold them.
     pub async fn annotations(
         &self,
         reading: &mut Reserved<Reading>,
-        kinds: &BTreeSet<AnnotationKind>,
+        kinds: Option<BTreeSet<AnnotationKind>>,
     ) -> Result<ByContent> {
-        self.0.parts.annotator.annotations.of_files(reading, kinds).await
+        let annotations = &self.0.parts.annotator.annotations;
+        let kinds = match kinds {
+            Some(kinds) => kinds,
+            None => annotations.kinds_of(reading).await?,
+        };
+        annotations.of_files(reading, &kinds).await
     }
 
     /// The query names one file.

@@ -3,6 +3,7 @@
 import { generateKeyPairSync } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { after } from "node:test";
 import Provider from "oidc-provider";
 
 const { BATCHVAULT_URL: archive, BATCHVAULT_OIDC_ISSUER: issuer, BATCHVAULT_OIDC_CLIENT_SECRET: secret } = process.env;
@@ -50,7 +51,8 @@ async function interact(request, response) {
 
 const answer = provider.callback();
 const { hostname, port } = new URL(issuer);
-export const server = createServer((request, response) =>
+const server = createServer((request, response) =>
   (request.url.startsWith("/interaction/") ? interact : answer)(request, response),
 ).listen(port, hostname);
 await once(server, "listening");
+after(() => server.close().closeAllConnections());

@@ -1,36 +1,17 @@
 // Signs in to the server in BATCHVAULT_URL, which speaks TLS, through a real provider on another site.
 
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
-import { browser, shoot } from "./chromium.mjs";
-import { server as provider } from "./provider.mjs";
+import { test } from "node:test";
+import { User, api, server } from "./harness.mjs";
+import "./provider.mjs";
 
-const { BATCHVAULT_URL: server, BATCHVAULT_TOKEN: token, BATCHVAULT_OIDC_ISSUER: issuer } = process.env;
-after(() => provider.close().closeAllConnections());
-
-async function api(method, path, body, bearer = token) {
-  const headers = { authorization: `Bearer ${bearer}`, "content-type": "application/json" };
-  const response = await fetch(`${server}/v1${path}`, { method, headers, body: body && JSON.stringify(body) });
-  assert.ok(response.ok, `${path}: ${response.status}`);
-  return response.json();
-}
-
-async function signIn(who, address = "") {
-  const page = await browser.newPage({ ignoreHTTPSErrors: true });
-  page.setDefaultTimeout(20_000);
-  await page.goto(`${server}/${address}`);
-  await shoot(page, "sign-in-with-provider");
-  await page.getByRole("link", { name: "Sign in with your organisation" }).click();
-  await page.getByLabel("Who").fill(who);
-  await page.keyboard.press("Enter");
-  return page;
-}
+const issuer = process.env.BATCHVAULT_OIDC_ISSUER;
 
 await api("PUT", "/collections/claims/batches/CL-1/files/note.json", { paid: true });
 await api("PUT", "/roles/adjusters", { collections: ["claims"], rights: ["read", "write"] });
 
 test("someone signs in, lands where they asked, works under their name, and signs out", async () => {
-  const page = await signIn("17:adjusters,staff", "#/claims/CL-1");
+  const { page } = await User.withProvider("17:adjusters,staff", "#/claims/CL-1");
   await page.getByText("note.json").first().waitFor();
   assert.equal(page.url(), `${server}/#/claims/CL-1`);
   assert.equal(await page.evaluate(() => performance.getEntriesByType("resource")[0].nextHopProtocol), "h2");
@@ -42,7 +23,6 @@ test("someone signs in, lands where they asked, works under their name, and sign
   const scan = { name: "scan.bin", mimeType: "application/octet-stream", buffer: Buffer.alloc(20 << 20, 7) };
   await page.locator("input[type=file]:not([webkitdirectory])").setInputFiles(scan);
   await page.locator(".tile .name", { hasText: "scan.bin" }).waitFor();
-  await shoot(page, "signed-in");
   const { items } = await api("GET", "/collections/claims/events");
   assert.equal(items[0].actor, `Adjuster 17 <${issuer}#17>`);
 
@@ -52,21 +32,24 @@ test("someone signs in, lands where they asked, works under their name, and sign
 });
 
 test("someone without a role is told their groups, and gets in once one has a role", async () => {
-  const page = await signIn("18:interns,<b>staff</b>");
+  const user = await User.withProvider("18:interns,<b>staff</b>");
+  const { page } = user;
   await page.getByText("You have no role here").waitFor();
   assert.deepEqual(await page.getByRole("listitem").allTextContents(), ["<b>staff</b>", "interns"]);
-  await shoot(page, "no-role");
+  await user.look("no-role");
   await api("PUT", "/roles/interns", { collections: ["*"], rights: ["read"] });
   await page.reload();
   await page.getByRole("link", { name: /claims/ }).waitFor();
 });
 
 test("a refusal by the provider is a page that leads back", async () => {
-  const page = await signIn("");
+  const user = await User.withProvider("");
+  const { page } = user;
   await page.getByText("access_denied").waitFor();
-  await shoot(page, "sign-in-refused");
+  await user.look("sign-in-refused");
   await page.getByRole("link", { name: "Back to batchvault" }).click();
   await page.getByRole("heading", { name: "Sign in" }).waitFor();
+  await user.look("sign-in-with-provider");
 });
 
 test("a system sends the JWT of its client credentials", async () => {

@@ -30,6 +30,7 @@ mod memory;
 mod model;
 mod moves;
 mod multipart;
+mod page;
 mod parsers;
 mod pdf;
 mod postgres;

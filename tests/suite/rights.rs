@@ -24,8 +24,8 @@ fn needs(method: &str, path: &str) -> Needs {
         ("GET", "/healthz" | "/readyz" | "/v1/session/methods" | "/v1/session/login" | "/v1/session/callback") => {
             Nothing
         }
-        ("GET" | "POST" | "DELETE", "/v1/session") | ("GET", "/v1/collections") => AnyToken,
-        ("GET", "/metrics") => Everywhere("metrics"),
+        ("GET" | "POST" | "DELETE", "/v1/session") | ("GET", "/v1/collections" | "/v1/session/collections") => AnyToken,
+        ("GET", "/metrics" | "/v1/status") => Everywhere("metrics"),
         ("GET", "/v1/events" | "/v1/events/export" | "/v1/events/checkpoint") => Everywhere("audit"),
         ("GET", "/v1/hooks" | "/v1/roles")
         | ("GET" | "PUT" | "DELETE", "/v1/roles/{group}")
@@ -49,7 +49,7 @@ fn needs(method: &str, path: &str) -> Needs {
         | ("PUT", "B/files/{name}") => Here(&["write", "append"]),
         ("DELETE", "B/files/{name}") | ("POST", "/counters/{row}") => Here(&["write"]),
         ("PUT" | "DELETE", "B/annotations/{kind}/{name}") => Here(&["write", "annotate"]),
-        ("POST", "/multiget" | "B/links")
+        ("POST", "/multiget" | "B/links" | "B/archive" | "B/pdf")
         | ("GET", "/changes" | "B/annotations/{kind}/{name}")
         | ("GET", "" | "/batches" | "/files" | "/aggregate" | "/attributes" | "/counters/{row}")
         | ("GET", "B" | "B/archive" | "B/pdf" | "B/versions" | "B/history/{name}" | "B/thumbnails/{name}")

@@ -119,14 +119,3 @@ fn generated_requests_get_no_5xx_and_no_answer_outside_the_document() {
         .succeeds();
     server.assert_sound();
 }
-
-#[test]
-#[ignore = "needs Chromium, ffmpeg, Pillow and npm ci"]
-fn the_page_and_swagger_ui_work_in_a_browser() {
-    let server = Server::start();
-    let folder = temp_dir();
-    server.store("wide", (0..10_000).map(|n| (format!("p{n}.txt"), n.to_string())));
-    shell(&folder, "bash $PROJECT/tests/clients/pictures.sh; node --test $PROJECT/tests/browser/page.test.mjs")
-        .against(&server)
-        .succeeds();
-}

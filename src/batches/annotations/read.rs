@@ -120,6 +120,22 @@ impl Annotations {
         self.db.transact(read).await
     }
 
+    /// Returns the kinds that any of a reading's files has.
+    pub async fn kinds_of(&self, reading: &Reading) -> Result<BTreeSet<AnnotationKind>> {
+        let mut kinds = BTreeSet::new();
+        let address = reading.batch.address();
+        for few in reading.files.entries.chunks(ROWS_AT_ONCE).filter(|_| reading.enriched_in.is_some()) {
+            let contents = few.iter().map(|entry| entry.file.blob.blake3).collect();
+            let rows = self.rows_of(&address, reading.life, &contents).await?;
+            kinds.extend(rows.into_iter().filter(|(_, row)| row.bytes().is_some()).map(|((_, kind), _)| kind));
+            if kinds.len() > limits::ANNOTATION_KINDS {
+                let detail = format!("these files have more than {} kinds of annotation", limits::ANNOTATION_KINDS);
+                return Err(Refusal::TooLarge.because(format!("{detail}; name the kinds, or fewer files")));
+            }
+        }
+        Ok(kinds)
+    }
+
     /// Returns the annotations of these kinds on a reading's files. Its reservation grows to hold them.
     pub async fn of_files(
         &self,

@@ -9,13 +9,14 @@ use itertools::Itertools;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Binary;
+use super::{Binary, ChosenFiles};
 use crate::{
     batches::{At, Layout, Query, Reading, Selection},
     bundle::{Format, Names},
     error::Refusal,
     http::{
-        Problem, Result, Shared,
+        App, Problem, Result, Shared,
+        body::Body,
         caller::Authenticated,
         conditional,
         download::Attachment,
@@ -23,6 +24,7 @@ use crate::{
         urls,
     },
     model::{Digest, FileName, ReadKind, Tags, Time, Version},
+    vault::AsReader,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -68,8 +70,37 @@ pub async fn get_archive(
     method: Method,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let BatchPath { collection, batch } = path;
-    let reader = app.vault.as_reader(&caller, &collection)?;
+    send(&app, &app.vault.as_reader(&caller, &path.collection)?, path, params, method, headers).await
+}
+
+/// Download more files as a zip or tar than a URL can name
+#[utoipa::path(
+    post, path = "/v1/collections/{collection}/batches/{batch}/archive", tag = "batches", params(BatchPath, ArchiveParams),
+    request_body = ChosenFiles,
+    responses((status = 200, description = "As from a GET, but it cannot be resumed", content((Binary = "application/zip"), (Binary = "application/x-tar")))),
+)]
+pub async fn post_archive(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Segments(path): Segments<BatchPath>,
+    Params(mut params): Params<ArchiveParams>,
+    body: Body,
+) -> Result<Response> {
+    let reader = app.vault.as_reader(&caller, &path.collection)?;
+    let mut memory = app.vault.memory().for_work();
+    params.name.extend(ChosenFiles::read(body, &mut memory).await?);
+    drop(memory);
+    send(&app, &reader, path, params, Method::POST, HeaderMap::new()).await
+}
+
+async fn send(
+    app: &App,
+    reader: &AsReader,
+    BatchPath { collection, batch }: BatchPath,
+    params: ArchiveParams,
+    method: Method,
+    headers: HeaderMap,
+) -> Result<Response> {
     let format = params.format.unwrap_or_default();
     let spelling = params.names.unwrap_or_default();
     let extension = format.extension();
@@ -96,7 +127,7 @@ pub async fn get_archive(
     );
     let file_name = &format!("{}.{extension}", batch.as_str());
     Attachment { content_type: format.content_type(), file_name, pinned_url: Some(url) }
-        .send(&app, download, &method, &headers)
+        .send(app, download, &method, &headers)
         .await
 }
 

@@ -40,7 +40,7 @@ pub struct BatchParams {
     /// Only these attributes, of the batch and of its files.
     #[serde(default)]
     columns: Vec<String>,
-    /// Gives each file its annotations of these kinds, such as `ocr,faces`.
+    /// Gives each file its annotations of these kinds, such as `ocr,faces`, or of all with `*`.
     #[serde(default)]
     annotations: Vec<String>,
     /// Pages the files. Without it, all are listed.
@@ -65,7 +65,7 @@ pub async fn get_batch(
     let reader = app.vault.as_reader(&caller, &path.collection)?;
     let at = params::at(params.version, params.at)?;
     let columns = params::columns(&params.columns)?;
-    let kinds = params::annotation_kinds(&params.annotations)?;
+    let kinds = (params.annotations != ["*"]).then(|| params::annotation_kinds(&params.annotations)).transpose()?;
     let is_paged = params.limit.is_some() || params.cursor.is_some();
     let query = match is_paged {
         false => Query { batch: path.batch, at, files: Selection::of(params.name) },
@@ -79,8 +79,11 @@ pub async fn get_batch(
     if is_unmodified(&headers, &reading.batch.version.to_string())? && is_as_made {
         return Ok((StatusCode::NOT_MODIFIED, tag).into_response());
     }
-    let annotations =
-        if kinds.is_empty() { None } else { Some(Box::pin(reader.annotations(&mut reading, &kinds)).await?) };
+    let annotations = if params.annotations.is_empty() {
+        None
+    } else {
+        Some(Box::pin(reader.annotations(&mut reading, kinds)).await?)
+    };
     let next_cursor = is_paged.then(|| reading.next_cursor());
     let Reserved { value: Reading { batch, files, .. }, reservation } = reading;
     let text = rendered(files.entries.len(), move |text| {

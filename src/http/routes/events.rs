@@ -5,26 +5,24 @@ use std::sync::Arc;
 use axum::{
     Json,
     extract::State,
-    http::header,
     response::{IntoResponse, Response},
 };
-use itertools::Itertools;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use crate::{
-    db::{Page, Paging},
+    db::Page,
     error,
     http::{
         Result, Shared,
         answer::{self, Rest},
         caller::Authenticated,
         params::{self, CollectionPath, Nothing, Params, Segments},
-        spreadsheet::{self, text},
+        sheets::{self, EventSheet, ListFormat},
     },
     log::{Checkpoint, Entry, EventFilter, Export, Line},
     memory::{Memory, Reserved},
-    model::{Action, BatchId, FileName, Record, Seq, Time, limits},
+    model::{Action, BatchId, FileName, Seq, Time, fold},
     vault::{AsAuditor, Vault},
 };
 
@@ -39,6 +37,8 @@ pub struct EventSearch {
     name: Option<FileName>,
     /// A token's name, or whom it acted for.
     actor: Option<String>,
+    /// Any part of the name of a token, a person or whom it acted for, ignoring case and width.
+    who: Option<String>,
     #[param(inline)]
     action: Option<Action>,
     #[param(value_type = Option<String>)]
@@ -48,17 +48,10 @@ pub struct EventSearch {
     until: Option<Time>,
     /// `csv` gives every event that matches in one answer, or the newest `limit` of them.
     #[param(inline)]
-    format: Option<EventFormat>,
+    format: Option<ListFormat>,
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<usize>,
     cursor: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum EventFormat {
-    Json,
-    Csv,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -156,86 +149,14 @@ pub async fn get_store_checkpoint(
 }
 
 async fn list(vault: &Arc<Vault>, auditor: AsAuditor, search: EventSearch) -> Result<Response> {
-    let EventSearch { batch, name, actor, action, since, until, format, limit, cursor } = search;
+    let EventSearch { batch, name, actor, who, action, since, until, format, limit, cursor } = search;
     Time::check_range(since, until)?;
-    let filter = EventFilter { batch, name, actor, action, since, until };
+    let filter = EventFilter { batch, name, actor, who: who.as_deref().map(fold), action, since, until };
     let paging = params::paging(limit, cursor)?;
-    if format != Some(EventFormat::Csv) {
+    if format != Some(ListFormat::Csv) {
         return Ok(Json(&*auditor.events(&filter, &paging).await?).into_response());
     }
-    let mut table = Table { auditor, filter, cursor: paging.cursor, rows_left: limit.unwrap_or(usize::MAX) };
-    let mut heading = spreadsheet::BYTE_ORDER_MARK.into();
-    spreadsheet::write_rows(&mut heading, [COLUMNS]);
-    let first = table.advance().await?.map(|rows| [heading, rows].concat());
-    let attachment = [(header::CONTENT_DISPOSITION, "attachment; filename=\"events.csv\"")];
-    Ok((attachment, answer::texts(vault, spreadsheet::CONTENT_TYPE, first, table).await?).into_response())
-}
-
-const COLUMNS: [&str; 15] = [
-    "seq",
-    "at",
-    "action",
-    "actor",
-    "on_behalf_of",
-    "via",
-    "address",
-    "request_id",
-    "batch",
-    "version",
-    "names",
-    "reason",
-    "detail",
-    "redacted",
-    "facts",
-];
-
-fn cells(Entry { seq, record, written, detail, redacted }: Entry) -> [String; COLUMNS.len()] {
-    fn word(value: impl Serialize) -> String {
-        serde_json::json!(value).as_str().unwrap_or_default().into()
-    }
-    let Record { at, action, actor, on_behalf_of, via, request_id, address, batch, version, facts } = record;
-    [
-        seq.to_string(),
-        at.to_string(),
-        word(action),
-        text(&actor),
-        text(&word(on_behalf_of)),
-        word(via),
-        word(address),
-        text(&word(request_id)),
-        text(&word(batch)),
-        version.map(|version| version.to_string()).unwrap_or_default(),
-        text(&written.names.iter().map(FileName::as_str).join("\n")),
-        text(&word(written.reason)),
-        text(&word(detail)),
-        redacted.to_string(),
-        serde_json::json!(facts).to_string(),
-    ]
-}
-
-/// Renders the pages of a search as CSV.
-struct Table {
-    auditor: AsAuditor,
-    filter: EventFilter,
-    cursor: Option<String>,
-    rows_left: usize,
-}
-
-impl Rest for Table {
-    fn has_more(&self) -> bool {
-        self.cursor.is_some() && self.rows_left > 0
-    }
-
-    async fn advance(&mut self) -> error::Result<Reserved<Vec<u8>>> {
-        let paging = Paging { limit: self.rows_left.min(limits::PAGE_ITEMS), cursor: self.cursor.take() };
-        Ok(self.auditor.events(&self.filter, &paging).await?.map(|Page { items, next_cursor }| {
-            self.cursor = next_cursor;
-            self.rows_left -= items.len();
-            let mut text = Vec::new();
-            spreadsheet::write_rows(&mut text, items.into_iter().map(cells));
-            text
-        }))
-    }
+    Ok(sheets::send(vault, "events.csv", EventSheet { auditor, filter }, paging.cursor, limit).await?)
 }
 
 async fn export(vault: &Arc<Vault>, auditor: AsAuditor, params: ExportParams) -> Result<Response> {

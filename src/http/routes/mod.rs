@@ -34,7 +34,11 @@ use serde::Deserialize;
 use utoipa::{IntoParams, OpenApi, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{App, openapi::Outline};
+use super::{App, Problem, Result, body::Body, openapi::Outline};
+use crate::{
+    memory::Reservation,
+    model::{FileName, json, limits},
+};
 
 pub fn all() -> OpenApiRouter<Arc<App>> {
     OpenApiRouter::with_openapi(Outline::openapi())
@@ -46,8 +50,8 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
             batches::delete_batch
         ))
         .routes(routes!(uploads::create_batch, search::find_batches))
-        .routes(routes!(archives::get_archive))
-        .routes(routes!(pdf::get_pdf))
+        .routes(routes!(archives::get_archive, archives::post_archive))
+        .routes(routes!(pdf::get_pdf, pdf::post_pdf))
         .routes(routes!(multiget::multiget))
         .routes(routes!(history::list_versions))
         .routes(routes!(history::file_history))
@@ -87,6 +91,7 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(tokens::rotate_token))
         .routes(routes!(links::create_link))
         .routes(routes!(session::sign_in, session::get_session, session::sign_out))
+        .routes(routes!(session::list_own_collections))
         .routes(routes!(sign_in::sign_in_methods))
         .routes(routes!(sign_in::begin_sign_in))
         .routes(routes!(sign_in::finish_sign_in))
@@ -101,9 +106,26 @@ pub fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(backups::restore_batch))
         .routes(routes!(operations::sweep))
         .routes(routes!(operations::scrub))
+        .routes(routes!(operations::status))
         .routes(routes!(operations::health))
         .routes(routes!(operations::readiness))
         .routes(routes!(operations::metrics))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"names": ["photos/front.jpg"]}))]
+struct ChosenFiles {
+    #[serde(deserialize_with = "json::bounded")]
+    #[schema(min_items = 1)]
+    names: Vec<FileName>,
+}
+
+impl ChosenFiles {
+    async fn read(body: Body, memory: &mut Reservation) -> Result<Vec<FileName>> {
+        let Self { names } = body.document("the list of names", limits::DOCUMENT_BYTES, memory).await?;
+        if names.is_empty() { Err(Problem::invalid("names must have at least one file")) } else { Ok(names) }
+    }
 }
 
 /// Describes a body of raw bytes.

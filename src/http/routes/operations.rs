@@ -18,7 +18,7 @@ use crate::{
         params::{Nothing, Params},
     },
     maintenance::{SweepReport, Urgency},
-    vault::Readiness,
+    vault::{Readiness, Status},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -94,6 +94,16 @@ pub async fn readiness(State(app): Shared, _: Params<Nothing>) -> Result<Json<He
     index.and(packs)?;
     disk.map_err(|_| Problem::unavailable("disk_full", "the disk is too full for uploads"))?;
     Ok(Json(Health { status: "ok" }))
+}
+
+/// See how backups, scrubs, erasure, hooks and the disk are doing
+#[utoipa::path(get, path = "/v1/status", tag = "operations", responses((status = 200, description = "The figures to alert on", body = Status)))]
+pub async fn status(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    _: Params<Nothing>,
+) -> Result<Json<Status>> {
+    Ok(Json(app.vault.as_monitor(&caller)?.status().await))
 }
 
 /// Read Prometheus metrics

@@ -8,21 +8,23 @@ use axum::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Binary;
+use super::{Binary, ChosenFiles};
 use crate::{
     batches::{Query, Selection},
     error,
     http::{
-        Problem, Result, Shared,
+        App, Problem, Result, Shared,
         answer::{self, Rest},
+        body::Body,
         caller::Authenticated,
         download::disposition,
         params::{self, BatchPath, Params, Segments},
     },
     media,
     memory::Reserved,
-    model::{FileName, Time, Version},
+    model::{BatchId, FileName, Time, Version},
     previews::Binding,
+    vault::AsReader,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -63,7 +65,30 @@ pub async fn get_pdf(
     Segments(BatchPath { collection, batch }): Segments<BatchPath>,
     Params(params): Params<PdfParams>,
 ) -> Result<Response> {
+    send(&app, &app.vault.as_reader(&caller, &collection)?, batch, params).await
+}
+
+/// Download more files as one PDF than a URL can name
+#[utoipa::path(
+    post, path = "/v1/collections/{collection}/batches/{batch}/pdf", tag = "batches", params(BatchPath, PdfParams),
+    request_body = ChosenFiles,
+    responses((status = 200, description = "As from a GET", body = Binary, content_type = "application/pdf")),
+)]
+pub async fn post_pdf(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Segments(BatchPath { collection, batch }): Segments<BatchPath>,
+    Params(mut params): Params<PdfParams>,
+    body: Body,
+) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &collection)?;
+    let mut memory = app.vault.memory().for_work();
+    params.name.extend(ChosenFiles::read(body, &mut memory).await?);
+    drop(memory);
+    send(&app, &reader, batch, params).await
+}
+
+async fn send(app: &App, reader: &AsReader, batch: BatchId, params: PdfParams) -> Result<Response> {
     let saved_as = HeaderValue::try_from(disposition(true, &format!("{}.pdf", batch.as_str())));
     let query = Query { batch, at: params::at(params.version, params.at)?, files: Selection::of(params.name) };
     let (binding, start) = reader.bind(&query).await?;

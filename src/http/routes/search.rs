@@ -14,6 +14,7 @@ use crate::{
         Result, Shared,
         caller::Authenticated,
         params::{self, CollectionPath, PageParams, Params, Segments},
+        sheets::{self, BatchSheet, ListFormat},
         views::{FoundView, select},
     },
     model::{AnnotationCondition, Batch, ColumnName, Condition, Digest, HoldName, Time, limits, time_zone},
@@ -46,6 +47,8 @@ macro_rules! search_params {
             #[serde(default, rename = "where")]
             #[param(value_type = Vec<String>)]
             conditions: Vec<Condition>,
+            /// Makes `=`, `!=`, `^=` and a file's `name` ignore case and width.
+            ignore_case: Option<bool>,
             /// Where days begin, such as `Asia/Shanghai` or `+08:00`. UTC by default.
             tz: Option<String>,
             /// Of the batches: `id`, `newest`, or in a list of batches `attribute:NAME` or `attribute:-NAME`.
@@ -68,6 +71,7 @@ macro_rules! search_params {
                     hold: self.hold,
                     held_by: self.held_by.clone(),
                     conditions: self.conditions.clone(),
+                    ignores_case: self.ignore_case == Some(true),
                     zone: time_zone(self.tz.as_deref())?,
                     order: self.order.clone().unwrap_or_default(),
                 };
@@ -98,9 +102,9 @@ macro_rules! file_search_params {
         });
 
         impl $name {
-            fn files(&self) -> Result<FileFilter> {
+            fn files(&self, batches: &BatchFilter) -> Result<FileFilter> {
                 let Self { min_size, max_size, blake3, .. } = *self;
-                let by_name = FileFilter::new(self.content_type.as_deref(), self.name.as_deref())?;
+                let by_name = FileFilter::new(self.content_type.as_deref(), self.name.as_deref())?.with_case_of(batches);
                 Ok(FileFilter { blake3, ..by_name.sized(min_size, max_size)?.annotated(self.annotation.clone())? })
             }
         }
@@ -111,6 +115,9 @@ search_params!(BatchSearch {
     /// Only these attributes.
     #[serde(default)]
     columns: Vec<String>,
+    /// `csv` gives every batch that matches in one answer, or the first `limit` of them.
+    #[param(inline)]
+    format: Option<ListFormat>,
 });
 
 file_search_params!(FileSearch {
@@ -134,7 +141,7 @@ file_search_params!(AggregateSearch {
 /// Find batches
 #[utoipa::path(
     get, path = "/v1/collections/{collection}/batches", tag = "search", params(CollectionPath, BatchSearch),
-    responses((status = 200, description = "The batches, without their files", body = Found<Batch>)),
+    responses((status = 200, description = "The batches, without their files", content((Found<Batch> = "application/json"), (String = "text/csv")))),
 )]
 pub async fn find_batches(
     State(app): Shared,
@@ -145,6 +152,11 @@ pub async fn find_batches(
     let reader = app.vault.as_reader(&caller, &collection)?;
     let (filter, paging) = search.batches()?;
     let columns = params::columns(&search.columns)?;
+    if search.format == Some(ListFormat::Csv) {
+        let sheet = BatchSheet::new(reader, filter, columns).await?;
+        let file_name = format!("{}.csv", collection.as_str());
+        return Ok(sheets::send(&app.vault, &file_name, sheet, paging.cursor, search.limit).await?);
+    }
     let page = reader.batches(&filter, &paging).await?;
     Ok(Json(page.value.map(|batch| select(batch.clone(), columns.as_ref()))).into_response())
 }
@@ -165,7 +177,7 @@ pub async fn find_files(
     let reader = app.vault.as_reader(&caller, &collection)?;
     let (batches, paging) = search.batches()?;
     let columns = params::columns(&search.columns)?;
-    let page = reader.files((&batches, &search.files()?), columns.as_ref(), &paging).await?;
+    let page = reader.files((&batches, &search.files(&batches)?), columns.as_ref(), &paging).await?;
     Ok(Json(page.value.map(|found| FoundView::new(found, columns.as_ref()))).into_response())
 }
 
@@ -184,7 +196,7 @@ pub async fn aggregate(
 ) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &collection)?;
     let (batches, paging) = search.batches()?;
-    let files = search.files()?;
+    let files = search.files(&batches)?;
     let aggregation =
         Aggregation { of: search.of.unwrap_or_default(), group_by: search.group_by, measure: search.measure };
     let paging = Paging { limit: search.limit.unwrap_or(limits::PAGE_ITEMS), ..paging };

@@ -13,12 +13,13 @@ use utoipa::ToSchema;
 
 use crate::{
     access::{Caller, Holder, NewSession},
+    db::Page,
     http::{
         App, Result, Shared,
         caller::{Authenticated, COOKIE, cookie},
-        params::{Nothing, Params},
+        params::{Nothing, PageParams, Params},
     },
-    model::{GroupName, Person, Right, Role, Scope, Time},
+    model::{CollectionName, GroupName, Person, Right, Role, Scope, Time},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -88,6 +89,28 @@ pub async fn sign_in(
 #[utoipa::path(get, path = "/v1/session", tag = "access", responses((status = 200, description = "With their rights", body = CallerView)))]
 pub async fn get_session(Authenticated(caller): Authenticated, _: Params<Nothing>) -> Json<CallerView> {
     Json(CallerView::new(&caller))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct OwnCollection {
+    #[schema(example = "claims")]
+    collection: CollectionName,
+}
+
+/// Name the collections that the caller has a right in
+///
+/// It serves those who may upload or audit, but not read. The right `metrics` does not count.
+#[utoipa::path(
+    get, path = "/v1/session/collections", tag = "access", params(PageParams),
+    responses((status = 200, description = "By name", body = Page<OwnCollection>)),
+)]
+pub async fn list_own_collections(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Params(params): Params<PageParams>,
+) -> Result<Json<Page<OwnCollection>>> {
+    let names = app.vault.collection_names(&caller, &params.paging()?).await?;
+    Ok(Json(names.map(|collection| OwnCollection { collection })))
 }
 
 /// Sign the web page out

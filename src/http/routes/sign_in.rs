@@ -1,4 +1,4 @@
-//! Signing in through the identity provider. A browser comes to these routes, so their errors are pages.
+//! Signing in through the identity provider.
 
 use axum::{
     Extension, Json,
@@ -15,10 +15,9 @@ use crate::{
     access::oidc::{Attempt, Provider},
     error::{self, Refusal},
     http::{
-        App, Problem, Shared,
+        App, Problem, Result, Shared,
         arrival::Arrival,
         caller::cookie,
-        page,
         params::{Nothing, Params},
     },
     model::{Digest, RandomId, Via, quoted},
@@ -29,7 +28,6 @@ const CALLBACK: &str = "/v1/session/callback";
 const ATTEMPT_SECONDS: u64 = 900;
 /// It has to fit in a cookie.
 const MAX_RETURN_BYTES: usize = 2000;
-const FAILED: &str = "Signing in did not work";
 
 #[derive(Serialize, ToSchema)]
 pub struct Methods {
@@ -60,19 +58,20 @@ pub struct LoginParams {
     get, path = "/v1/session/login", tag = "access", security(()), params(LoginParams),
     responses((status = 303, description = "To the provider's own page")),
 )]
-pub async fn begin_sign_in(State(app): Shared, Params(params): Params<LoginParams>, headers: HeaderMap) -> Response {
-    let begin = async {
-        let base = app.options.base_url(&headers);
-        let return_to = params.return_to.as_deref().map_or("/", |url| url.strip_prefix(&base).unwrap_or(url));
-        if !is_ours(return_to) {
-            return Err(Problem::invalid("return_to must be a path on this server, such as /#/claims"));
-        }
-        let attempt = Attempt(RandomId::generate());
-        let url = provider(&app)?.authorization_url(&attempt, &format!("{base}{CALLBACK}")).await?;
-        let kept = format!("{}.{}", attempt.0, BASE64URL_NOPAD.encode(return_to.as_bytes()));
-        Ok(redirect(url.into(), [attempt_cookie(&app, &headers, &attempt.state(), &kept, ATTEMPT_SECONDS)]))
-    };
-    begin.await.unwrap_or_else(|problem| page::of_problem(FAILED, problem, &headers))
+pub async fn begin_sign_in(
+    State(app): Shared,
+    Params(params): Params<LoginParams>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let base = app.options.base_url(&headers);
+    let return_to = params.return_to.as_deref().map_or("/", |url| url.strip_prefix(&base).unwrap_or(url));
+    if !is_ours(return_to) {
+        return Err(Problem::invalid("return_to must be a path on this server, such as /#/claims"));
+    }
+    let attempt = Attempt(RandomId::generate());
+    let url = provider(&app)?.authorization_url(&attempt, &format!("{base}{CALLBACK}")).await?;
+    let kept = format!("{}.{}", attempt.0, BASE64URL_NOPAD.encode(return_to.as_bytes()));
+    Ok(redirect(url.into(), [attempt_cookie(&app, &headers, &attempt.state(), &kept, ATTEMPT_SECONDS)]))
 }
 
 /// Providers add parameters of their own.
@@ -97,7 +96,7 @@ pub async fn finish_sign_in(
     Extension(arrival): Extension<Arrival>,
     uri: axum::http::Uri,
     headers: HeaderMap,
-) -> Response {
+) -> Result<Response> {
     let request = arrival.request(Via::Session);
     let finish = async {
         let provider = provider(&app)?;
@@ -121,7 +120,7 @@ pub async fn finish_sign_in(
     if finished.as_ref().is_err_and(|error| error.refusal() == Some(Refusal::Unauthenticated)) {
         app.note_failure(request).await;
     }
-    finished.unwrap_or_else(|error| page::of_problem(FAILED, error.into(), &headers))
+    Ok(finished?)
 }
 
 fn provider(app: &App) -> error::Result<&Provider> {

@@ -36,7 +36,8 @@ pub struct UploadParams {
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "only the OpenAPI document uses it")]
 struct UploadForm {
-    #[schema(inline)]
+    // Without a default, Swagger UI sends the word "string" as a field.
+    #[schema(inline, default = json!([]))]
     files: Vec<Binary>,
     /// A change document, as JSON text.
     #[schema(required = false, example = "{}")]

@@ -180,19 +180,3 @@ fn repeated_failures_are_logged_by_the_address_that_a_trusted_proxy_gives() {
         assert_eq!(server.metric("failed_credentials_total"), 8.0);
     }
 }
-
-#[test]
-#[ignore = "needs Chromium and npm ci"]
-fn people_sign_in_through_a_real_provider_in_a_browser_over_tls() {
-    let folder = temp_dir();
-    crate::tls::renew(folder.path());
-    let issuer = format!("http://127.0.0.2:{}", free_port());
-    let flags = format!("serve {} --oidc-issuer {issuer} --oidc-client-id {CLIENT}", crate::tls::FLAGS);
-    let secret = ("BATCHVAULT_OIDC_CLIENT_SECRET", "a secret: 100% + more");
-    let mut serve = cli_on(&chosen(folder.path()), &flags);
-    let server = Process::spawn(serve.current_dir(&folder).envs([secret, ("BATCHVAULT_ADMIN_TOKEN", TOKEN)]));
-    shell(&folder, "node --test $PROJECT/tests/browser/sign-in.test.mjs")
-        .envs([secret, ("BATCHVAULT_OIDC_ISSUER", &issuer), ("NODE_EXTRA_CA_CERTS", "cert.pem")])
-        .against(&server)
-        .succeeds();
-}

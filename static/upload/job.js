@@ -1,0 +1,129 @@
+// One upload, from the first byte to the one version that stores all its files.
+
+import { addFiles } from "../core/changes.js";
+import { sum } from "../core/format.js";
+import { Shared } from "../core/ui.js";
+import { parcelsOf } from "./parcels.js";
+
+const RETRY_SECONDS = [1, 2, 4, 8, 15, 30];
+
+/** There was no answer, or none that tells what became of the request. */
+const isPassing = (error) => [0, 408, 502, 503, 504].includes(error.status);
+
+function pause(seconds, signal) {
+  return new Promise((resolve) => {
+    setTimeout(resolve, 1000 * seconds);
+    signal.addEventListener("abort", resolve);
+  });
+}
+
+/**
+ * Its `phase` is sending, storing, cancelling or failed, and in the end stored or cancelled. It never ends as
+ * cancelled while the files may have been stored.
+ */
+export class Upload extends Shared {
+  #cancelling = new AbortController();
+  #parcels;
+  #options;
+
+  constructor(batch, files, options) {
+    super({ phase: "sending", sent: 0 });
+    this.batch = batch;
+    this.fileCount = files.length;
+    this.#parcels = parcelsOf(batch, files);
+    this.size = sum(this.#parcels, "size");
+    this.#options = options;
+  }
+
+  get #isInDoubt() {
+    return this.#parcels.every((parcel) => parcel.isInDoubt);
+  }
+
+  async run() {
+    const { signal } = this.#cancelling;
+    try {
+      if (signal.aborted) await this.#discard();
+      let stored = this.#isInDoubt && (await this.#store().catch(this.#unlessGone));
+      if (!stored && !signal.aborted) {
+        await this.#send(signal);
+        signal.throwIfAborted();
+        stored = await this.#store();
+      }
+      this.#end(stored ? { phase: "stored", wasTooLate: signal.aborted, ...stored } : { phase: "cancelled" });
+    } catch (error) {
+      const isInDoubt = this.#isInDoubt;
+      if (!signal.aborted || isInDoubt) return this.#tell({ phase: "failed", error, isInDoubt });
+      await this.#discard().catch(() => {});
+      this.#end({ phase: "cancelled" });
+    }
+  }
+
+  /** The server either discards a parcel or attaches it, so this stops a version that is not yet made. */
+  cancel() {
+    const { phase } = this.value;
+    this.#cancelling.abort();
+    this.#tell({ phase: "cancelling" });
+    if (phase === "failed") this.run();
+    if (phase === "storing") this.#discard().catch(() => {});
+  }
+
+  #tell(state) {
+    const isCancelling = this.#cancelling.signal.aborted && ["sending", "storing"].includes(state.phase);
+    this.set({ sent: this.value.sent, ...state, ...(isCancelling && { phase: "cancelling" }) });
+  }
+
+  #end(state) {
+    for (const parcel of this.#parcels) parcel.forget();
+    this.#tell(state);
+  }
+
+  #discard() {
+    return Promise.all(this.#parcels.map((parcel) => parcel.discard()));
+  }
+
+  /** Its parcels have expired or were discarded, or what an earlier attempt stored has been deleted. */
+  #unlessGone = (error) => (["upload_not_found", "gone"].includes(error.code) ? null : Promise.reject(error));
+
+  async #retrying(attempt, isWorthIt) {
+    for (let failures = 0; ; failures++) {
+      const { sent } = this.value;
+      try {
+        return await attempt();
+      } catch (error) {
+        if (this.value.sent > sent + 2 ** 24) failures = 0;
+        if (!isWorthIt(error) || failures === RETRY_SECONDS.length) throw error;
+        this.#tell({ phase: this.value.phase, isWaiting: true });
+        await pause(RETRY_SECONDS[failures], this.#cancelling.signal);
+      }
+    }
+  }
+
+  async #send(signal) {
+    let sent = 0;
+    const onProgress = (bytes) => this.#tell({ phase: "sending", sent: sent + bytes });
+    const isWorthIt = (error) =>
+      !signal.aborted && (isPassing(error) || ["conflict", "upload_not_found"].includes(error.code));
+    for (const parcel of this.#parcels) {
+      signal.throwIfAborted();
+      onProgress(0);
+      await this.#retrying(() => parcel.send({ onProgress, signal }), isWorthIt);
+      sent += parcel.size;
+    }
+  }
+
+  async #store() {
+    const parcels = this.#parcels;
+    const setDoubt = (isInDoubt) => parcels.forEach((parcel) => (parcel.isInDoubt = isInDoubt));
+    const entries = parcels.flatMap((parcel) => parcel.entries());
+    // A parcel is attached once, so its id names this write, also after a reload.
+    const options = { ...this.#options, key: `page ${parcels[0].id}` };
+    this.#tell({ phase: "storing", sent: this.size });
+    setDoubt(true);
+    try {
+      return { numbered: await this.#retrying(() => addFiles(this.batch, entries, options), isPassing) };
+    } catch (error) {
+      if (!isPassing(error) && error.status !== 401) setDoubt(false);
+      throw error;
+    }
+  }
+}

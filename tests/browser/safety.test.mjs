@@ -1,0 +1,279 @@
+// What must not lose or leak anything, and what must not end in a dead end.
+
+import assert from "node:assert/strict";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { afterEach, test } from "node:test";
+import { User, api, namesIn, server, statusOf, store, textOf, token, tokenFor } from "./harness.mjs";
+
+const C = "/collections/safety";
+await api("PUT", C, { keep_versions: 20 });
+const user = await User.withToken();
+const { page } = user;
+afterEach(() => page.unrouteAll({ behavior: "ignoreErrors" }));
+
+const storedBytes = async () => (await api("GET", C)).stored_bytes;
+
+async function open(id, files = { "a.txt": "a" }, change = {}) {
+  await store(`${C}/batches/${id}`, files, change);
+  await user.visit(`#/safety/${id}`);
+  await page.getByRole("heading", { name: id }).waitFor();
+  return `${C}/batches/${id}`;
+}
+
+/** Uploads a file, and resolves to the request that would store it, which waits for the test. */
+async function interceptedUpload(batch, name) {
+  const held = [];
+  await page.route(`**${batch}`, (route) =>
+    route.request().method() === "PATCH" && !held.length ? held.push(route) : route.fallback(),
+  );
+  writeFileSync(name, name);
+  await user.choose(name);
+  await user.until(() => held.length, 1);
+  return held[0];
+}
+
+test("a cancel during “Storing…” stores nothing, or says that it came too late", async () => {
+  const batch = await open("cancel");
+  const before = await storedBytes();
+  let write = await interceptedUpload(batch, "b.txt");
+  await user.see("Storing…");
+  await user.press("Cancel");
+  await user.until(storedBytes, before);
+  await write.continue();
+  await user.see("The upload was cancelled, and nothing was stored.");
+  assert.deepEqual(await namesIn(batch), ["a.txt"]);
+
+  write = await interceptedUpload(batch, "c.txt");
+  const response = await write.fetch();
+  await user.press("Cancel");
+  await write.fulfill({ response });
+  await user.see("It was too late to cancel");
+  assert.deepEqual(await namesIn(batch), ["a.txt", "c.txt"]);
+});
+
+test("a lost reply stores the files once, after a retry and after a reload", async () => {
+  const batch = await open("lost");
+  let write = await interceptedUpload(batch, "a.txt");
+  await write.fetch();
+  await write.abort();
+  await user.see("had already stored 1 file in lost");
+  assert.deepEqual(await namesIn(batch), ["a (2).txt", "a.txt"]);
+
+  write = await interceptedUpload(batch, "kept.txt");
+  await write.fetch();
+  page.once("dialog", (leaving) => leaving.accept());
+  await page.reload();
+  await user.choose("kept.txt");
+  await user.see("had already stored 1 file in lost");
+  assert.deepEqual(await namesIn(batch), ["a (2).txt", "a.txt", "kept.txt"]);
+});
+
+test("an upload goes on over a colleague's change, and replaces nothing of theirs", async () => {
+  const batch = await open("busy");
+  const write = await interceptedUpload(batch, "b.txt");
+  await store(batch, { "b.txt": "theirs" });
+  await write.continue();
+  await user.see("Stored 1 file in busy. 1 name had to be numbered.");
+  assert.deepEqual(
+    [await textOf(`${batch}/files/b.txt`), await textOf(`${batch}/files/b (2).txt`)],
+    ["theirs", "b.txt"],
+  );
+});
+
+test("a folder of small files resumes after a break, without its litter, and a cancel gives the quota back", async () => {
+  const batch = await open("folder");
+  mkdirSync("scans/inner", { recursive: true });
+  for (let number = 0; number < 1100; number++) writeFileSync(`scans/inner/p${number}.txt`, `page ${number}`);
+  for (const litter of ["Icon\r", ".DS_Store", "._p1.txt"]) writeFileSync(`scans/${litter}`, "litter");
+  writeFileSync("scans/video.bin", Buffer.alloc(20 * 2 ** 20, 7));
+  const before = await storedBytes();
+  const sent = [];
+  let stopAt;
+  await page.route("**/uploads/*", (route) => {
+    if (
+      route.request().method() !== "PATCH" ||
+      sent.push(route.request().headers()["upload-offset"] / 2 ** 20) !== stopAt
+    )
+      route.continue();
+  });
+  const sendUntil = async (piece) => {
+    [sent.length, stopAt] = [0, piece];
+    await user.chooseFolder("scans");
+    await user.until(() => sent.length, piece);
+  };
+  await sendUntil(2);
+  await user.look("uploading");
+  await user.press("Cancel");
+  await user.until(storedBytes, before);
+  await sendUntil(4);
+  page.once("dialog", (leaving) => leaving.accept());
+  await page.reload();
+  await user.chooseFolder("scans");
+  await user.see("Stored 1,101 files in folder.");
+  assert.deepEqual(sent, [0, 0, 0, 16, 16]);
+  assert.equal(await textOf(`${batch}/files/scans/inner/p1077.txt`), "page 1077");
+});
+
+test("a double click sets no hold, and a release says that the batch will expire", async () => {
+  const batch = await open("held");
+  await user.button("Hold").dblclick();
+  await user.type("Name of the hold", "audit-7");
+  await user.button("Set the hold", user.dialog).dblclick();
+  await user.see("On hold: audit-7");
+  const { version, holds } = await api("PATCH", batch, { expires_at: new Date(Date.now() + 1000) });
+  assert.deepEqual([version, holds.length], [3, 1]);
+  await page.waitForTimeout(1100);
+  await user.follow("Records");
+  await user.press("Release audit-7");
+  await user.see("has passed, so it goes to the trash at once");
+  await user.answer("Cancel");
+  assert.equal(await statusOf(batch), 200);
+});
+
+test("1250.50 stays as it is, and Enter saves", async () => {
+  const batch = await open("digits", undefined, '{"attributes": {"amount": 1250.50, "list": [1.10]}}');
+  assert.deepEqual(await user.texts(".side dd"), ["1250.50", "[1.10]"]);
+  await user.press("Edit");
+  await user.dialog.getByLabel("Value").first().fill("1300.00");
+  await user.type("Name", "status");
+  await user.type("Value", "open");
+  await user.keys("Enter");
+  await user.see("Version 2");
+  assert.ok((await textOf(batch)).includes('"attributes":{"amount":1300.00,"list":[1.10],"status":"open"}'));
+  await user.follow("Versions");
+  await user.see("amount: 1250.50 → 1300.00");
+});
+
+test("an edit goes on over another attribute's change, and asks about a change of the same", async () => {
+  const batch = await open("edited", undefined, { attributes: { status: "open" } });
+  for (const [theirs, mine] of [
+    [{ owner: "Kim" }, "paid"],
+    [{ status: "denied" }, "closed"],
+  ]) {
+    await user.press("Edit");
+    await api("PATCH", batch, { attributes: theirs });
+    await user.dialog.getByRole("group", { name: "status" }).getByLabel("Value").fill(mine);
+    if (theirs.status)
+      await user.answer("Save", "Someone has meanwhile set status to “denied”, and you have “closed”.");
+    await user.answer(theirs.status ? "Save mine anyway" : "Save");
+    await user.until(() => user.texts(".side dd"), ["Kim", mine]);
+  }
+});
+
+test("a restore stops at a colleague's change, and tells of pruning", async () => {
+  const batch = await open("restored");
+  await store(batch, { "b.txt": "b" });
+  await user.follow("Versions");
+  await user.press("Restore version 1");
+  await user.see("This collection keeps 20 versions");
+  await store(batch, { "c.txt": "c" });
+  await user.answer("Restore", "it is now at version 3");
+  assert.deepEqual(await namesIn(batch), ["a.txt", "b.txt", "c.txt"]);
+  await user.answer("Restore anyway");
+  assert.deepEqual(await namesIn(batch), ["a.txt"]);
+});
+
+test("a search finds a value however it is typed", async () => {
+  await open("CL-1881", undefined, { attributes: { policy: "P-1881", "Loss date": "2026-03-01", amount: 5000 } });
+  await store(`${C}/batches/other`, { "a.txt": "a" }, { attributes: { policy: "Q-7", amount: 7 } });
+  const spellings = [
+    "P-1881",
+    " p-1881 ",
+    "cl-18",
+    "policy: P-1881",
+    '"P-1881"',
+    "Policy = “p-1881”",
+    "POLICY:'P-1881'",
+    "Ｐ－１８８１",
+    "policy＝P-1881；amount＞＝５０００",
+    "amount ≥ 5000 policy:p-1881",
+    "loss date: 2026-03-01, amount: 5000",
+    "P-18 amount=>100",
+  ];
+  for (const typed of spellings) {
+    await user.visit(`#/safety?q=${encodeURIComponent(typed)}`);
+    await user.until(
+      async () => [await user.field("Search").inputValue(), ...(await user.texts("td.main a"))],
+      [typed, "CL-1881"],
+    );
+  }
+  await user.search("polcy=P-1881");
+  await user.see("No batch has an attribute named polcy.");
+  await user.look("no-match");
+  await user.search("amount > 5,000");
+  await user.see("write 5000.50");
+});
+
+test("a lost network and an ended session say so, and do not look like a broken file", async () => {
+  const pictures = Object.fromEntries(["1", "2", "3"].map((name) => [`${name}.jpg`, readFileSync("plain.jpg")]));
+  await store(`${C}/batches/shown`, pictures);
+  const reader = await User.withToken(await tokenFor("reader", ["read"]), "#/safety/shown?file=1.jpg");
+  await reader.page.locator(".canvas").waitFor();
+  await reader.context.setOffline(true);
+  await reader.keys("ArrowRight");
+  await reader.see("No connection");
+  await reader.look("offline");
+  await reader.context.setOffline(false);
+  await reader.page.locator('.canvas:visible img[src*="2.jpg"]').waitFor();
+  await api("DELETE", "/sessions?actor=reader");
+  await reader.keys("ArrowRight");
+  await reader.see("Your session has ended.");
+  assert.equal(await reader.page.locator("main img").count(), 0);
+  await reader.context.close();
+});
+
+test("a link's dialog says when it really ends, and a dead link is a page", async () => {
+  const expires_at = new Date(Date.now() + 7_200_000);
+  const sharer = await User.withToken(await tokenFor("sharer", ["read"], { expires_at }), "#/safety/shown");
+  await sharer.press("Share a link");
+  await sharer.pick("It works for", "7 days");
+  await sharer.answer("Make link");
+  const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  await sharer.see(`It expires on ${await sharer.page.evaluate(when, expires_at)}, which is sooner than you chose`);
+  const url = await sharer.field("Link").inputValue();
+  await api("DELETE", "/tokens/sharer");
+  assert.equal((await sharer.page.goto(url)).status(), 401);
+  await sharer.see("This link no longer works");
+  await sharer.look("dead-link");
+  await sharer.context.close();
+});
+
+test("Swagger UI stores nothing with its defaults, and takes an id with a slash and several files", async () => {
+  const developer = await User.open();
+  const { page } = developer;
+  await page.goto(`${server}/docs`);
+  await page.getByRole("button", { name: "Authorize", exact: true }).click();
+  await page.locator(".modal-ux input").fill(token);
+  await page.locator(".modal-ux .authorize").click();
+  await page.locator(".modal-ux .btn-done").click();
+  const operation = page.locator("#operations-batches-add_files");
+  const execute = () => developer.button("Execute", operation).click();
+  await operation.locator(".opblock-summary-control").click();
+  await operation.locator("[data-param-name=collection] input").fill("safety");
+  await execute();
+  await operation.locator(".validation-errors, .live-responses-table").first().waitFor();
+  assert.equal(await statusOf(`${C}/batches/CL-2026-0042`), 404);
+  assert.doesNotMatch(await operation.textContent(), /%2F/);
+  await operation.locator("[data-param-name=batch] input").fill("2026/7");
+  for (const [position, name] of ["plain.jpg", "plain.png"].entries()) {
+    await operation.locator("[data-property-name=files] .json-schema-form-item-add").click();
+    await operation.locator("input[type=file]").nth(position).setInputFiles(name);
+  }
+  await execute();
+  await developer.until(() => statusOf(`${C}/batches/2026%2F7`), 200);
+  const { files, attributes } = await api("GET", `${C}/batches/2026%2F7`);
+  assert.deepEqual([files.map((file) => file.content_type), attributes], [["image/jpeg", "image/png"], {}]);
+  await developer.context.close();
+});
+
+test("signing out empties the other tabs, and a wrong token is refused", async () => {
+  const other = await User.open(user.context);
+  await other.page.goto(`${server}/#/safety/shown?file=1.jpg`);
+  await other.page.locator(".canvas").waitFor();
+  await user.press("Sign out");
+  await other.see("You are signed out.");
+  assert.deepEqual([await other.page.locator("main img").count(), await other.page.title()], [0, "batchvault"]);
+  await other.type("Token", "wrong");
+  await other.keys("Enter");
+  await other.see("The token is unknown");
+});
