@@ -126,6 +126,14 @@ impl Vault {
         Ok(self.0.collections.list(has_any, paging).await?.map(|listed| listed.collection))
     }
 
+    /// Names the collections whose log the caller may read. That of a new one is here once an event has its number.
+    pub async fn log_names(&self, caller: &Caller, paging: &Paging) -> Result<Page<CollectionName>> {
+        let last = paging.position::<CollectionName>("logs")?;
+        let names = self.0.log.heads().await?.into_iter().filter_map(|(log, _)| log.collection().cloned());
+        let own = names.filter(|name| Some(name) > last.as_ref() && caller.holder.allows(Right::Audit, name));
+        Ok(Page::cut(own.collect(), paging, "logs", Clone::clone))
+    }
+
     pub async fn holds(
         &self,
         caller: &Caller,

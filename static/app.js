@@ -1,6 +1,5 @@
 // The frame around every screen: who is signed in, where they are, and the screen that the URL names.
 
-import { forgetBatches } from "./core/changes.js";
 import { forgetPlaces, link, route } from "./core/routes.js";
 import { checkSession, isOffline, session, signOut } from "./core/session.js";
 import { html, render, useLayoutEffect, useRef, useShared } from "./core/ui.js";
@@ -64,11 +63,10 @@ session.watch(({ caller, ended }) => {
   const isOther = identity && signedIn && identity !== signedIn;
   if (!caller || isOther) {
     forgetPlaces();
-    forgetBatches();
     lastSearches.clear();
   }
   // An upload outlasts an expired session, so that it can go on after signing in again.
-  if (ended === "signed out" || isOther) clearNotices();
+  if (ended || isOther) clearNotices({ keepsUploads: ended === "expired" });
   signedIn = identity ?? signedIn;
 });
 // A file that misses its target would otherwise replace the page.

@@ -31,6 +31,7 @@ pub use self::{
     holds::{Chosen, Held, HoldInForce, Holds},
     lives::HoldChange,
     mutation::Mutation,
+    purge::PurgePreview,
     read::{At, Files, Query, Reader, Reading, Selection, Wanted},
     redact::{Redacted, Redaction, Redactor},
     relocate::{Healing, Move, Relocator, Usage},

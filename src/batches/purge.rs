@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use itertools::Itertools;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Committed, Mutation, Reader, Remover, Span, commit::check_file_tag};
 use crate::{
     db::{Db, Plan},
     error::{Error, Missing, Refusal, Result},
-    model::{Action, Address, File, FileEntry, FileName, Origin, Precondition, Summary, Version},
+    model::{Action, Address, Digest, File, FileEntry, FileName, Origin, Precondition, Summary, Version},
     schema::{
         ALIASES, Cause, FILES, FileRow, HISTORY, Life, NAMES, PURGES, PurgeRow, PurgedFile, REPLACED, StoredSummary,
         VERSIONS,
@@ -25,7 +27,38 @@ struct FileSpan {
     file: File,
 }
 
+/// What a purge of a file would erase.
+#[derive(Serialize, ToSchema)]
+#[schema(example = json!({"names": ["id.jpg", "scan-7.jpg"], "content_count": 2, "size": 96_426, "blake3": null}))]
+pub struct PurgePreview {
+    /// Its name, and those that it had before.
+    names: BTreeSet<FileName>,
+    /// The different contents that it has had. Another file with one of them keeps that.
+    content_count: u64,
+    /// The bytes of those contents.
+    size: u64,
+    /// Its present content, for `If-Match`. It is null where the current version lacks the file.
+    blake3: Option<Digest>,
+}
+
 impl Remover {
+    pub async fn preview_purge(&self, address: &Address, name: &FileName) -> Result<PurgePreview> {
+        let plan = || async {
+            let head = self.heads.get(address).await?;
+            let spans = self.spans_to_purge(address, head.check_visible(address, self.clock.now())?, name).await;
+            let is_steady = self.heads.get(address).await?.revision == head.revision;
+            if is_steady { spans.map(Plan::Done) } else { Ok(Plan::Again) }
+        };
+        let spans = self.db.transact(plan).await?;
+        let sizes: BTreeMap<_, _> = spans.iter().map(|found| (found.file.blob.blake3, found.file.blob.size)).collect();
+        Ok(PurgePreview {
+            content_count: sizes.len() as u64,
+            size: sizes.values().sum(),
+            blake3: spans.iter().find(|found| found.span.until.is_none()).map(|found| found.file.blob.blake3),
+            names: spans.into_iter().map(|found| found.name).chain([name.clone()]).collect(),
+        })
+    }
+
     /// Erases a file from every version, under its earlier names too. That makes a new version.
     pub async fn purge(
         &self,

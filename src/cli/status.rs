@@ -31,7 +31,9 @@ fn age(seconds: u64) -> String {
 fn lines(status: &vault::Status) -> String {
     let backup = match status.has_repository {
         true => known(status.backup_age_seconds.zip(status.backup_lacking_files).map(|(seconds, lacking)| {
-            format!("{} without a whole one; the last lacks {}", age(seconds), count(lacking, "file"))
+            let lacks =
+                if lacking > 0 { format!("; the last lacks {}", count(lacking, "file")) } else { String::new() };
+            format!("up to {} behind{lacks}", age(seconds))
         })),
         false => "none; start the server with --backup-to".into(),
     };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Router,
     extract::Path,
     http::{HeaderMap, StatusCode, Uri, header},
     response::{IntoResponse, Response},
@@ -27,10 +27,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 struct Static;
 
 pub fn routes() -> Router<Arc<App>> {
-    let litter = get(async || Json(LITTER));
+    let litter = format!("export default {};\n", serde_json::json!(LITTER));
+    let litter = get(([(header::CONTENT_TYPE, "text/javascript; charset=utf-8")], litter));
     Router::new()
         .route("/", get(async |headers| send("index.html", &headers)))
-        .route("/static/litter.json", litter)
+        .route("/static/litter.js", litter)
         .route(
             "/static/{*path}",
             get(async |path: std::result::Result<Path<String>, _>, headers| {

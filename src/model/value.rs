@@ -83,7 +83,17 @@ pub fn time_zone(text: Option<&str>) -> Result<TimeZone, Invalid> {
     zone.map_err(|_| Invalid(format!("{} is not a time zone; write UTC, Asia/Shanghai or +08:00", quoted(text))))
 }
 
-/// Takes the differences of case and width out of a text.
+/// Phones and word processors put these in the place of the plain ones that people type.
+fn plain_punctuation(letter: char) -> char {
+    match letter {
+        '‘' | '’' | 'ʼ' => '\'',
+        '“' | '”' | '„' => '"',
+        '\u{2010}'..='\u{2014}' | '−' => '-',
+        _ => letter,
+    }
+}
+
+/// Takes the differences of case, width and typographic quotes and dashes out of a text.
 pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
@@ -95,9 +105,8 @@ pub fn fold(text: &str) -> String {
             folded.push_str(word);
         } else {
             // Only the Turkish İ has a lower case of two letters, whose second is its dot.
-            folded.extend(
-                word.nfkc().flat_map(char::to_uppercase).flat_map(|letter| letter.to_lowercase().take(1)).nfkc(),
-            );
+            let lower = word.nfkc().flat_map(char::to_uppercase).flat_map(|letter| letter.to_lowercase().take(1));
+            folded.extend(lower.nfkc().map(plain_punctuation));
         }
     }
     folded.make_ascii_lowercase();

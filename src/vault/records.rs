@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::{Admitted, parts::Parts};
 use crate::{
     backup::Restored,
-    batches::{Chosen, Committed, Deletion, Held, HoldChange, Redacted, Redaction, TrashEntry},
+    batches::{Chosen, Committed, Deletion, Held, HoldChange, PurgePreview, Redacted, Redaction, TrashEntry},
     db::{Page, Paging},
     error::Result,
     intake::Body,
     log::{Checkpoint, Entry, EventFilter, Export, LogName},
     memory::Reserved,
-    model::{BatchId, Change, CounterRow, FileName, HoldName, Precondition, Right, Seq, TrashId},
+    model::{BatchId, Change, CounterRow, Event, FileName, HoldName, Precondition, ReadKind, Right, Seq, TrashId},
 };
 
 pub struct AsDeleter(pub(super) Admitted);
@@ -39,6 +39,19 @@ impl AsDeleter {
         let address = self.0.address(batch);
         let purged = parts.remover.purge(&parts.reader, origin, (&address, name), precondition).await;
         self.0.shown(purged, &Change::default()).await.inspect(|_| parts.previews.forget(&address))
+    }
+
+    /// It tells what is stored, so it needs the right to read too, and counts as a read of the file's history.
+    pub async fn preview_purge(&self, batch: BatchId, name: &FileName) -> Result<PurgePreview> {
+        let Admitted { parts, collection, origin, .. } = &self.0;
+        self.0.require(&[Right::Read])?;
+        let address = self.0.address(batch);
+        let preview = parts.remover.preview_purge(&address, name).await.map_err(|error| self.0.explained(error))?;
+        if parts.collections.policy(collection).await?.audit_reads {
+            let event = Event::read(ReadKind::Metadata, &origin.actor, parts.settings.clock.now());
+            parts.log.append(collection, [event.about(&address.batch, None).saying("history")]).await?;
+        }
+        Ok(preview)
     }
 
     pub async fn redact(&self, batch: BatchId, redaction: &Redaction, precondition: &Precondition) -> Result<Redacted> {

@@ -28,7 +28,8 @@ export function query(parameters) {
 export function problem(status, text = "") {
   const { code, detail } = text.startsWith('{"type"') ? JSON.parse(text) : {};
   const unexplained = status ? `the server answered ${status}` : "the server cannot be reached";
-  const sentence = `${(detail ?? unexplained).replace(/^./, (first) => first.toUpperCase())}.`;
+  const cause = detail?.replace(/^the query is not valid: [\w[\]]+: /, "").replace(/ at line \d+ column \d+$/, "");
+  const sentence = `${(cause ?? unexplained).replace(/^./, (first) => first.toUpperCase())}.`;
   lastProblem.set(Object.assign(new Error(sentence), { status, code }));
   return lastProblem.value;
 }

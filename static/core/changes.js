@@ -26,12 +26,6 @@ export async function change(batch, json, clash) {
   }
 }
 
-/** For a question whose answer holds only for the version that it was asked about. */
-export function explainChange(error) {
-  if (error.status !== 412) throw error;
-  throw new Conflict("Someone has changed the batch meanwhile, so nothing was done. Cancel, and look at it again.", {});
-}
-
 /** For a change that is about the content of these files. */
 export const clashOver = (files) => (current) => {
   const contents = new Map(current.files.map((file) => [file.name, file.blake3]));
@@ -41,13 +35,15 @@ export const clashOver = (files) => (current) => {
   );
 };
 
+export const newKey = () => `page ${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+
 /** The second image.jpg becomes image (2).jpg. */
 function numbered(entries, taken) {
   const lastNumbers = new Map();
   return entries.map(([wanted, entry]) => {
     let number = lastNumbers.get(wanted) ?? 1;
     let free = wanted;
-    while (taken.has(free)) free = wanted.replace(/(\.[^./]+)?$/, ` (${++number})$&`);
+    while (taken.has(free)) free = wanted.replace(/((?<=[^/])\.[^./]+)?$/, ` (${++number})$&`);
     taken.add(free);
     lastNumbers.set(wanted, number);
     return [free, entry];
@@ -74,18 +70,4 @@ export async function addFiles(batch, entries, { key, keepsBoth, attributes }) {
       if (conflicts === MOST_CONFLICTS) throw new Error("This batch keeps changing.", { cause: error });
     }
   }
-}
-
-/** What the page has last seen of batches. Kept search results show this where it is newer. */
-const lastSeen = new Map();
-
-export const noteBatch = (batch) => lastSeen.set(batchPath(batch), { ...batch, files: null });
-export const noteDeletion = (batch) => lastSeen.set(batchPath(batch), { version: batch.version, isDeleted: true });
-export const forgetBatches = () => lastSeen.clear();
-
-/** Returns null for a batch that was deleted since it was listed. */
-export function upToDate(listed) {
-  const seen = lastSeen.get(batchPath(listed));
-  if (!seen || seen.version < listed.version) return listed;
-  return seen.isDeleted ? null : seen;
 }

@@ -22,8 +22,16 @@ export const count = (amount, noun) =>
 /** p2 comes before p10. */
 export const naturally = new Intl.Collator(undefined, { numeric: true }).compare;
 
-/** Takes the differences of case and width out of a text. */
-export const fold = (text) => text.normalize("NFKC").toLowerCase();
+/** Takes the differences of case, width and typographic quotes and dashes out of a text, as the server does. */
+export const fold = (text) =>
+  text
+    .normalize("NFKC")
+    .toLowerCase()
+    .replace(/[‘’ʼ]/g, "'")
+    .replace(/[“”„]/g, '"')
+    .replace(/[‐-—−]/g, "-");
+
+export const isPast = (text) => new Date(text ?? 0) <= new Date();
 
 export function size(bytes) {
   const power = Math.min(5, Math.floor(Math.log10(Math.max(1, bytes)) / 3));

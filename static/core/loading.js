@@ -29,6 +29,7 @@ class PagedList extends Shared {
   #pages = null;
   #isBusy = false;
   #wanted = 0;
+  revision = null;
 
   constructor(open) {
     super({ items: [], isStarted: false, isDone: false, incomparable: {} });
@@ -44,6 +45,7 @@ class PagedList extends Shared {
 
   reload() {
     this.#wanted = Math.max(this.#wanted, this.value.items.length, 1);
+    this.revision = revision.value;
     this.#pages = this.#open();
     return this.#read(this.#pages, { items: [], incomparable: {} });
   }
@@ -70,11 +72,11 @@ class PagedList extends Shared {
 
 /** With a `place`, the list keeps its pages for a return there. */
 export function usePages(open, key = "", place = null) {
-  const list = useMemo(() => place?.lists.get(key) ?? new PagedList(open), [key]);
+  const list = useMemo(() => place?.kept.get(key) ?? new PagedList(open), [key]);
   const state = useShared(list);
   useLayoutEffect(() => {
-    place?.lists.set(key, list);
-    if (!list.value.isStarted) list.more();
+    place?.kept.set(key, list);
+    if (list.revision !== revision.value) list.reload();
     return revision.watch(() => list.reload());
   }, [list]);
   return { ...state, more: () => list.more() };

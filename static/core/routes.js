@@ -17,7 +17,7 @@ function placeFor(address, current) {
   const isWithin = current?.address === address && !history.state;
   const id = history.state?.place ?? (isWithin ? current.id : Math.random());
   if (!history.state) history.replaceState({ place: id, isAbove: isWithin }, "");
-  const place = places.get(id) ?? { id, address, scroll: 0, focus: null, lists: new Map() };
+  const place = places.get(id) ?? { id, address, scroll: 0, focus: null, kept: new Map() };
   places.delete(id);
   places.set(id, place);
   if (places.size > KEPT_PLACES) places.delete(places.keys().next().value);
@@ -64,7 +64,7 @@ export const closeViewer = (hash) => (history.state.isAbove ? history.back() : r
 
 /** Forgets what the places have loaded. */
 export function forgetPlaces() {
-  for (const place of places.values()) place.lists.clear();
+  for (const place of places.values()) place.kept.clear();
 }
 
 /** Returns to the scroll position and the focus of the last visit, once what was there is there again. */

@@ -70,24 +70,25 @@ function parseValue(name, text, kind) {
 }
 
 /** A text area has one kind of line break, so a stored one of another kind is no edit. */
-const asEdited = (value) => JSON.stringify(typeof value === "string" ? value.replace(/\r\n?/g, "\n") : value);
+const asEdited = (value) => valueText(value).replace(/\r\n?/g, "\n");
 
-/** Returns what the editor changes of `before`, as a change document has it. */
+/** Returns what the editor changes of `before`, as a change document has it. What is typed loses its outer spaces. */
 export function editedAttributes(values, before = {}) {
   const texts = values.all("value");
   const kinds = values.all("kind");
-  const after = new Map();
+  const rows = new Set();
+  const changes = new Map();
   for (const [position, typed] of values.all("attribute").entries()) {
-    const name = typed.trim();
-    const text = texts[position].replace(/\r\n/g, "\n");
-    if (!text && !(Object.hasOwn(before, name) && before[name] === "")) continue;
+    const name = Object.hasOwn(before, typed) ? typed : typed.trim();
+    const text = asEdited(texts[position]);
+    const kind = kinds[position];
+    const isUntouched = Object.hasOwn(before, name) && text === asEdited(before[name]) && kind === kindOf(before[name]);
+    if (!isUntouched && !text.trim()) continue;
     if (!name) throw new Error(`The value ${text} needs a name.`);
-    if (after.has(name)) throw new Error(`There are two attributes named ${name}.`);
-    after.set(name, parseValue(name, text, kinds[position]));
+    if (rows.has(name)) throw new Error(`There are two attributes named ${name}.`);
+    rows.add(name);
+    if (!isUntouched) changes.set(name, parseValue(name, text.trim(), kind));
   }
-  const removed = Object.keys(before).filter((name) => !after.has(name));
-  const set = [...after].filter(
-    ([name, value]) => !Object.hasOwn(before, name) || asEdited(before[name]) !== asEdited(value),
-  );
-  return Object.fromEntries([...removed.map((name) => [name, null]), ...set]);
+  const removed = Object.keys(before).filter((name) => !rows.has(name));
+  return Object.fromEntries([...removed.map((name) => [name, null]), ...changes]);
 }

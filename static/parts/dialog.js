@@ -1,7 +1,7 @@
 // Questions, one at a time, over the screen.
 
 import { refresh } from "../core/loading.js";
-import { html, render, useLayoutEffect, useRef, useState } from "../core/ui.js";
+import { Shared, html, render, useLayoutEffect, useRef, useShared, useState } from "../core/ui.js";
 import { Form } from "./controls.js";
 import { notify } from "./notices.js";
 
@@ -9,7 +9,7 @@ function Question({ title, body, confirm, submit, isDangerous, dialog, onAnswer 
   const [state, setState] = useState({});
   const running = useRef(false);
   // An answer that is on its way cannot be taken back.
-  useLayoutEffect(() => void (dialog.oncancel = (event) => running.current && event.preventDefault()), []);
+  useLayoutEffect(() => dialog.addEventListener("cancel", (event) => running.current && event.preventDefault()), []);
   const onValues = async (values) => {
     if (running.current) return;
     running.current = true;
@@ -73,6 +73,32 @@ export async function act({ done, ...question }) {
   refresh();
   if (done) notify(typeof done === "function" ? done(answer) : done);
   return answer;
+}
+
+function Surveyed({ facts, describe }) {
+  return describe(useShared(facts));
+}
+
+/**
+ * Asks about something that cannot be undone. `survey` loads the facts that `describe` shows. If they are no longer so
+ * at the yes, it shows the new ones and asks again.
+ */
+export async function actOnFacts({ survey, describe, submit, ...question }) {
+  const facts = new Shared(await survey());
+  const checked = async (values) => {
+    const now = await survey();
+    if (JSON.stringify(now) === JSON.stringify(facts.value)) {
+      try {
+        return (await submit(now, values)) ?? now;
+      } catch (error) {
+        if (error.status !== 412) throw error;
+      }
+    }
+    facts.set(await survey());
+    throw new Error("Something has changed meanwhile, so nothing was done. The text above is how it is now.");
+  };
+  const body = html`<${Surveyed} facts=${facts} describe=${describe} />`;
+  return act({ isDangerous: true, ...question, body, submit: checked });
 }
 
 export const tell = (title, body) => ask({ title, body, confirm: "Done" });

@@ -45,13 +45,16 @@ export function Table({ label, columns, list, children }) {
 const shape = (body) => ({ columns: 1, pitch: parseFloat(getComputedStyle(body).getPropertyValue("--row-height")) });
 
 /** For any number of rows, all of one height. The first column has each row's link. */
-export function LongTable({ label, columns, list, keyOf, kind = "", children }) {
+export function LongTable({ label, columns, list, keyOf, children }) {
   const shown = columns.filter(Boolean);
   const { first, end, above, below, properties } = useWindow(list.items.length, shape);
   const row = (item, offset) =>
     html`<tr key=${keyOf(item)} aria-rowindex=${first + offset + 2}>${cells(shown, item, first + offset)}</tr>`;
+  // On a phone, the first cell has a line of its own, and the others go two to a line.
+  const cardHeight = 38 + 22 * Math.ceil((shown.length - 1) / 2);
   const table = html`
-    <table class="rows long ${kind}" aria-label=${label} aria-rowcount=${list.isDone ? list.items.length + 1 : -1}>
+    <table class="rows long" style=${{ "--card-height": `${cardHeight}px` }} aria-label=${label}
+      aria-rowcount=${list.isDone ? list.items.length + 1 : -1}>
       <${Head} columns=${shown} />
       <tbody ...${properties} style=${{ paddingTop: `${above}px`, paddingBottom: `${below}px` }}>
         ${list.items.slice(first, end).map(row)}

@@ -5,17 +5,19 @@ import { Shared, html, useShared } from "../core/ui.js";
 const notices = new Shared([]);
 
 /** Returns the function that takes it away. */
-export function show(content) {
-  const notice = { content, key: Math.random() };
+export function show(content, { isUpload = false } = {}) {
+  const notice = { content, isUpload, key: Math.random() };
   notices.set([...notices.value, notice]);
   return () => notices.set(notices.value.filter((other) => other !== notice));
 }
 
-export const clearNotices = () => notices.set([]);
+export const clearNotices = ({ keepsUploads }) =>
+  notices.set(notices.value.filter(({ isUpload }) => keepsUploads && isUpload));
 
-let dismissLastRemark = () => {};
+/** The last remark, and the last offer to undo. */
+const dismissLast = {};
 
-/** A plain one takes the place of the last. An error stays longer, and so does one with a button for `undo`. */
+/** It takes the place of the last of its kind, unless it is an error. With `undo` it has a button for that. */
 export function notify(text, { isError = false, undo } = {}) {
   const onUndo = async () => {
     dismiss();
@@ -27,9 +29,10 @@ export function notify(text, { isError = false, undo } = {}) {
       ${undo && html`<button type="button" onClick=${onUndo}>Undo</button>`}
       <button type="button" class="plain" aria-label="Dismiss" onClick=${() => dismiss()}>×</button>
     </div>`);
-  if (!isError && !undo) {
-    dismissLastRemark();
-    dismissLastRemark = dismiss;
+  if (!isError) {
+    const kind = undo ? "offer" : "remark";
+    dismissLast[kind]?.();
+    dismissLast[kind] = dismiss;
   }
   setTimeout(dismiss, undo ? 30_000 : isError ? 15_000 : 5000);
 }

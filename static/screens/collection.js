@@ -6,7 +6,8 @@ import { useLoad } from "../core/loading.js";
 import { go, link } from "../core/routes.js";
 import { can } from "../core/session.js";
 import { html } from "../core/ui.js";
-import { Button, Empty, Failure, Field, Tabs, chooseTab } from "../parts/controls.js";
+import { BatchField } from "../parts/batch-field.js";
+import { Button, Empty, Failure, Tabs, chooseTab } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { Policy } from "./admin/policy.js";
 import { Trail } from "./audit/trail.js";
@@ -19,9 +20,18 @@ import { Totals } from "./search/totals.js";
 import { UploadScreen } from "./upload.js";
 
 async function newBatch(collection) {
-  const body = html`<${Field} label="Batch id" name="batch" required placeholder="CL-2026-0042" />`;
+  const body = html`<${BatchField} collection=${collection} required />`;
   const batch = await ask({ title: "New batch", body, confirm: "Continue", submit: (values) => values.batch });
   if (batch) go(link({ collection, batch }));
+}
+
+const SEARCH_TABS = [null, "files", "totals"];
+
+/** A search goes along from one of its tabs to another. */
+function tabLink({ collection, parameters }, tab) {
+  const isKept = tab !== parameters.get("tab") && [tab, parameters.get("tab")].every((it) => SEARCH_TABS.includes(it));
+  const search = ["q", "from", "to", "hold", "held_by"].map((name) => [name, isKept && parameters.get(name)]);
+  return link({ collection }, { tab, ...Object.fromEntries(search) });
 }
 
 export function CollectionScreen(at) {
@@ -53,6 +63,6 @@ export function CollectionScreen(at) {
       <div><h1>${collection}</h1>${may("read") && html`<p class="quiet line">${policy && totals(policy)}</p>`}</div>
       ${may("read") && may("append") && !error && html`<${Button} class="solid" onClick=${() => newBatch(collection)}>New batch<//>`}
     </div>
-    <${Tabs} label="Collection" ...${choice} href=${(tab) => link({ collection }, { tab })} />
+    <${Tabs} label="Collection" ...${choice} href=${(tab) => tabLink(at, tab)} />
     ${screen()}`;
 }

@@ -1,10 +1,10 @@
 // What concerns the whole store: its collections, its audit trails and its administration.
 
 import { collectionPath, get, getAll, send, unlessMissing } from "../core/api.js";
-import { size, totals } from "../core/format.js";
+import { and, size, totals } from "../core/format.js";
 import { useLoad } from "../core/loading.js";
 import { go, link, useReturn } from "../core/routes.js";
-import { can, canEverywhere, canSomewhere } from "../core/session.js";
+import { can, canEverywhere, canSomewhere, session } from "../core/session.js";
 import { html } from "../core/ui.js";
 import { Button, Empty, Field, Loaded, Tabs, Toolbar, chooseTab } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
@@ -15,6 +15,7 @@ import { AllTrails } from "./audit/trail.js";
 
 async function create() {
   const submit = async ({ collection }) => {
+    if (!can("admin", collection)) throw new Error(`You may create only ${and(session.value.caller.collections)}.`);
     // A PUT would reset the policy of one that is already there.
     if (await get(collectionPath(collection)).catch(unlessMissing))
       throw new Error(`There is already a collection ${collection}.`);
@@ -51,7 +52,10 @@ async function loadCollections(signal) {
 function Collections() {
   const collections = useLoad(loadCollections);
   useReturn(Boolean(collections.value));
-  const mayCreate = canSomewhere("admin");
+  const isMissing = (name) => collections.value?.every((item) => item.collection !== name);
+  const mayCreate = session.value.caller.collections.some(
+    (name) => can("admin", name) && (name === "*" || isMissing(name)),
+  );
   const advice = mayCreate ? "Create one for each business system." : "There is none that you have a right in.";
   const cards = (items) =>
     items.length

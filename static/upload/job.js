@@ -1,8 +1,9 @@
 // One upload, from the first byte to the one version that stores all its files.
 
-import { addFiles } from "../core/changes.js";
+import { addFiles, newKey } from "../core/changes.js";
 import { sum } from "../core/format.js";
 import { Shared } from "../core/ui.js";
+import { Note } from "./notes.js";
 import { parcelsOf } from "./parcels.js";
 
 const RETRY_SECONDS = [1, 2, 4, 8, 15, 30];
@@ -24,7 +25,8 @@ function pause(seconds, signal) {
 export class Upload extends Shared {
   #cancelling = new AbortController();
   #parcels;
-  #options;
+  /** It has the key of the one write, and whether that has left without an answer. */
+  #note;
 
   constructor(batch, files, options) {
     super({ phase: "sending", sent: 0 });
@@ -32,11 +34,14 @@ export class Upload extends Shared {
     this.fileCount = files.length;
     this.#parcels = parcelsOf(batch, files);
     this.size = sum(this.#parcels, "size");
-    this.#options = options;
+    this.options = options;
+    this.#note = new Note(this.#parcels.map((parcel) => parcel.note.key));
+    this.#note.keep({ writeKey: this.#note.value.writeKey ?? newKey() });
+    this.id = this.#note.key;
   }
 
   get #isInDoubt() {
-    return this.#parcels.every((parcel) => parcel.isInDoubt);
+    return this.#note.value.isInDoubt && this.#parcels.every((parcel) => parcel.note.value.url);
   }
 
   async run() {
@@ -49,6 +54,8 @@ export class Upload extends Shared {
         signal.throwIfAborted();
         stored = await this.#store();
       }
+      // Parcels that were sent again for nothing would keep their quota.
+      if (stored?.numbered === null) await this.#discard().catch(() => {});
       this.#end(stored ? { phase: "stored", wasTooLate: signal.aborted, ...stored } : { phase: "cancelled" });
     } catch (error) {
       const isInDoubt = this.#isInDoubt;
@@ -73,7 +80,7 @@ export class Upload extends Shared {
   }
 
   #end(state) {
-    for (const parcel of this.#parcels) parcel.forget();
+    for (const note of [this.#note, ...this.#parcels.map((parcel) => parcel.note)]) note.forget();
     this.#tell(state);
   }
 
@@ -112,17 +119,15 @@ export class Upload extends Shared {
   }
 
   async #store() {
-    const parcels = this.#parcels;
-    const setDoubt = (isInDoubt) => parcels.forEach((parcel) => (parcel.isInDoubt = isInDoubt));
-    const entries = parcels.flatMap((parcel) => parcel.entries());
-    // A parcel is attached once, so its id names this write, also after a reload.
-    const options = { ...this.#options, key: `page ${parcels[0].id}` };
+    const entries = this.#parcels.flatMap((parcel) => parcel.entries());
+    const write = () => addFiles(this.batch, entries, { ...this.options, key: this.#note.value.writeKey });
     this.#tell({ phase: "storing", sent: this.size });
-    setDoubt(true);
+    this.#note.keep({ isInDoubt: true });
     try {
-      return { numbered: await this.#retrying(() => addFiles(this.batch, entries, options), isPassing) };
+      return { numbered: await this.#retrying(write, isPassing) };
     } catch (error) {
-      if (!isPassing(error) && error.status !== 401) setDoubt(false);
+      if (!isPassing(error) && error.status !== 401) this.#note.keep({ isInDoubt: false });
+      if (error.code === "gone") this.#note.keep({ writeKey: newKey() });
       throw error;
     }
   }

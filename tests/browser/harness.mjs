@@ -1,37 +1,15 @@
-// The system's browser, which can reach loopback alone, and the server in BATCHVAULT_URL.
-// BATCHVAULT_BROWSER=firefox takes Firefox, and BATCHVAULT_SCREENSHOTS names a folder for a picture of each screen.
+// Users of the server in BATCHVAULT_URL. BATCHVAULT_SCREENSHOTS names a folder for a picture of each screen.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { after } from "node:test";
 import axe from "axe-core";
-import { chromium, firefox } from "playwright-core";
+import { browser, isFirefox } from "./browser.mjs";
 
 export const { BATCHVAULT_URL: server, BATCHVAULT_TOKEN: token } = process.env;
-export const isFirefox = process.env.BATCHVAULT_BROWSER === "firefox";
 export const MARKUP = `<img src=x onerror="document.title='run'"> #1?%22`;
 export const DESKTOP = { width: 1280, height: 800 };
 export const PHONE = { width: 390, height: 780 };
-
-const which = (name) => execFileSync("which", [name], { encoding: "utf8" }).trim();
-
-// playwright-core stays at 1.64: later ones send a command that Firefox ESR 153 does not have.
-const browser = await (isFirefox
-  ? firefox.launch({
-      channel: "moz-firefox",
-      executablePath: which("firefox-esr"),
-      firefoxUserPrefs: {
-        "network.dns.disabled": true,
-        "app.update.enabled": false,
-        "datareporting.policy.dataSubmissionEnabled": false,
-        "toolkit.telemetry.enabled": false,
-      },
-    })
-  : chromium.launch({
-      executablePath: which("chromium"),
-      chromiumSandbox: process.getuid() !== 0,
-      args: ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2"],
-    }));
 
 /** Failed scripts, broken policies and requests to elsewhere, of all pages. */
 const faults = [];

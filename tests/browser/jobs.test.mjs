@@ -231,9 +231,10 @@ test("a search finds, filters, sorts, counts and exports batches, and finds file
   await user.pick("Group by", "policy");
   await user.pick("Add up", "amount");
   await user.press("Search");
-  await user.see("1640.5");
+  await user.see("1,550.5");
   await user.look("totals");
   await user.follow("Files");
+  await user.type("In the batches", "");
   await user.type("File name", "SCAN");
   await user.type("Annotation", "invoice");
   await user.keys("Enter");
@@ -306,7 +307,7 @@ test("a redaction and a purge say what will be lost, and erase that", async () =
   await user.press("Purge a file");
   await user.type("File name", "a.txt");
   await user.answer("Continue");
-  await user.see("2 contents that it has had under this name, 9 B in all");
+  await user.see("2 contents that it has had, 9 B in all");
   await user.answer("Purge");
   await user.see("Version 6");
   await user.press("Purge the batch");

@@ -29,6 +29,23 @@ test("the keyboard walks into newly loaded rows, and Back returns to the same ro
   assert.deepEqual([await scrolled(), searches], [position, []]);
 });
 
+test("Back shows what was changed meanwhile, and a selection spans two searches by name", async () => {
+  await store("/collections/few/batches/A", { "hall.txt": "1", "roof.txt": "2" });
+  await user.visit("#/few");
+  await user.follow("A");
+  await user.field("Select hall.txt").click();
+  await user.type("Find by name", "roof");
+  await user.field("Select roof.txt").click();
+  await user.press("Remove");
+  await user.see("Remove 2 files?");
+  await user.answer("Remove");
+  await user.see("This version has no files");
+  await page.goBack();
+  await user.until(() => user.texts("td.figure"), ["0", "0 B"]);
+  await page.goBack();
+  await user.see("30,000 batches");
+});
+
 test("a list of 30,000 batches scrolls to its end with a bounded number of elements, on a phone too", async () => {
   while ((await page.locator("table").getAttribute("aria-rowcount")) !== "30001") {
     await page.evaluate(() => scrollTo(0, document.body.scrollHeight));

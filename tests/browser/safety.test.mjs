@@ -173,8 +173,111 @@ test("a restore stops at a colleague's change, and tells of pruning", async () =
   assert.deepEqual(await namesIn(batch), ["a.txt"]);
 });
 
+test("a question about a loss asks again where a colleague has changed what would be lost", async () => {
+  const batch = `${C}/batches/raced`;
+  await store(batch, { "a.txt": "a" });
+  await api("DELETE", batch);
+  await user.visit("#/safety/raced?tab=records");
+  await user.press("Purge the batch");
+  await user.type("Type the id to confirm", "raced");
+  await store(batch, { "old.txt": "first" });
+  await user.answer("Purge", "Something has changed meanwhile");
+  await user.see("1 file (5 B) of the current version");
+  await user.keys("Escape");
+  await user.dialog.waitFor({ state: "detached" });
+
+  await api("PATCH", batch, { rename: { "old.txt": "new.txt" } });
+  await api("DELETE", `${batch}/files/new.txt`);
+  await page.reload();
+  await user.press("Purge a file");
+  await user.type("File name", "new.txt");
+  await user.answer("Continue");
+  await user.see("under its earlier names: old.txt");
+  await store(batch, { "new.txt": "second" });
+  await user.answer("Purge", "2 contents that it has had, 11 B in all");
+  await user.answer("Cancel");
+  assert.equal(await textOf(`${batch}/files/new.txt`), "second");
+
+  await user.press("Delete");
+  await user.see("to the trash, where");
+  await api("PATCH", C, { trash_seconds: 0 });
+  await user.answer("Delete batch", "This collection keeps no trash");
+  await user.answer("Cancel");
+  await api("PATCH", C, { trash_seconds: 86_400 });
+});
+
+test("an annotation follows its file's content, and an edit stops at a colleague's", async () => {
+  const path = `${await open("noted")}/annotations/note/a.txt`;
+  await api("PUT", path, { text: "first" });
+  await page.getByTitle("a.txt").click();
+  await user.press("Edit the annotation note");
+  await user.type("Words, or a JSON object", "mine");
+  await api("PUT", path, { text: "theirs" });
+  await user.answer("Save", "theirs");
+  assert.deepEqual(await api("GET", path), { text: "theirs" });
+  await user.answer("Save");
+  await user.see("mine");
+  await store(`${C}/batches/noted`, { "a.txt": "other" });
+  await user.press("Rename");
+  await user.answer("Rename");
+  await user.seeNo("mine");
+});
+
+test("the upload screen takes a missing attribute afterwards, and carries none over to the next batch", async () => {
+  await api("PUT", "/collections/typed", { attributes: { amount: { type: "number", required: true } } });
+  await store("/collections/typed/batches/OLD", { "a.txt": "a" }, { attributes: { amount: 1 } });
+  await user.visit("#/typed?tab=upload");
+  await user.type("Batch id", "old");
+  await user.see("Did you mean OLD?");
+  await user.type("Batch id", "NEW");
+  await user.choose("plain.png");
+  await user.press("Correct the attributes");
+  await user.type("Name", "amount");
+  await user.type("Value", " 300 ");
+  await user.answer("Store");
+  await user.see("Stored from here");
+  await user.type("Batch id", "OLD");
+  const amount = page.getByRole("group", { name: "amount" }).getByLabel("Value");
+  await amount.fill("2");
+  await user.choose("plain.png");
+  await user.see("amount: 1 → 2");
+  await user.answer("Replace and upload");
+  await user.see("Stored 1 file in OLD.");
+  assert.equal(await amount.inputValue(), "");
+  const { items } = await api("GET", "/collections/typed/batches");
+  assert.deepEqual(
+    items.map(({ attributes }) => attributes.amount),
+    [300, 2],
+  );
+});
+
+test("the same files from two tabs at once are stored once", async () => {
+  const batch = await open("twice");
+  const write = await interceptedUpload(batch, "b.txt");
+  const other = await User.open(user.context);
+  await other.page.goto(page.url());
+  await other.choose("b.txt");
+  await other.see("Stored 1 file in twice.");
+  await other.page.close();
+  await write.continue();
+  await user.see(/[Ss]tored 1 file in twice/);
+  assert.deepEqual(await namesIn(batch), ["a.txt", "b.txt"]);
+});
+
+test("the trail has a deleted collection, and tokens in words", async () => {
+  await api("PUT", "/collections/gone");
+  await api("DELETE", "/collections/gone");
+  await api("GET", "/collections/gone/events");
+  await tokenFor("worded", ["read", "audit"]);
+  await user.visit("#/?tab=audit");
+  await user.see("deleted the collection");
+  await user.see("created the token worded, with read and audit in all collections.");
+});
+
 test("a search finds a value however it is typed", async () => {
-  await open("CL-1881", undefined, { attributes: { policy: "P-1881", "Loss date": "2026-03-01", amount: 5000 } });
+  await open("CL-1881", undefined, {
+    attributes: { policy: "P-1881", "Loss date": "2026-03-01", amount: 5000, insured: "O'Brien" },
+  });
   await store(`${C}/batches/other`, { "a.txt": "a" }, { attributes: { policy: "Q-7", amount: 7 } });
   const spellings = [
     "P-1881",
@@ -189,6 +292,9 @@ test("a search finds a value however it is typed", async () => {
     "amount ≥ 5000 policy:p-1881",
     "loss date: 2026-03-01, amount: 5000",
     "P-18 amount=>100",
+    "policy: P‑1881 and amount: $5,000.00",
+    "loss date: 2026-03",
+    "o’brien",
   ];
   for (const typed of spellings) {
     await user.visit(`#/safety?q=${encodeURIComponent(typed)}`);
@@ -200,7 +306,7 @@ test("a search finds a value however it is typed", async () => {
   await user.search("polcy=P-1881");
   await user.see("No batch has an attribute named polcy.");
   await user.look("no-match");
-  await user.search("amount > 5,000");
+  await user.search("amount > 5k");
   await user.see("write 5000.50");
 });
 

@@ -24,7 +24,8 @@ fn needs(method: &str, path: &str) -> Needs {
         ("GET", "/healthz" | "/readyz" | "/v1/session/methods" | "/v1/session/login" | "/v1/session/callback") => {
             Nothing
         }
-        ("GET" | "POST" | "DELETE", "/v1/session") | ("GET", "/v1/collections" | "/v1/session/collections") => AnyToken,
+        ("GET" | "POST" | "DELETE", "/v1/session")
+        | ("GET", "/v1/collections" | "/v1/session/collections" | "/v1/session/logs") => AnyToken,
         ("GET", "/metrics" | "/v1/status") => Everywhere("metrics"),
         ("GET", "/v1/events" | "/v1/events/export" | "/v1/events/checkpoint") => Everywhere("audit"),
         ("GET", "/v1/hooks" | "/v1/roles")
@@ -35,7 +36,7 @@ fn needs(method: &str, path: &str) -> Needs {
         | ("POST", "/v1/scrub" | "/v1/backups/adopt" | "B/restore")
         | ("GET" | "POST", "/v1/tokens" | "/v1/snapshots" | "/v1/backups")
         | ("DELETE", "/v1/tokens/{name}" | "/v1/snapshots/{name}") => Everywhere("admin"),
-        ("PUT" | "PATCH" | "DELETE", "") => Here(&[]),
+        ("PUT" | "PATCH" | "DELETE", "") | ("GET", "B/purge-preview/{name}") => Here(&[]),
         ("GET", "/events" | "/events/export" | "/events/checkpoint") => Here(&["audit"]),
         ("DELETE", "B" | "/counters/{row}" | "/trash/{id}")
         | ("GET", "/trash")

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    batches::{FileVersion, VersionFilter, VersionItem},
+    batches::{FileVersion, PurgePreview, VersionFilter, VersionItem},
     db::Page,
     http::{
         Result, Shared,
         caller::Authenticated,
-        params::{self, BatchPath, FilePath, PageParams, Params, Segments},
+        params::{self, BatchPath, FilePath, Nothing, PageParams, Params, Segments},
         views::FileView,
     },
     memory::Reserved,
@@ -143,4 +143,20 @@ pub async fn file_history(
         on_behalf_of: written.as_ref().and_then(|(_, actor)| actor.on_behalf_of.as_deref()),
     });
     Ok(Json(Page { items: items.collect(), next_cursor: next_cursor.clone() }).into_response())
+}
+
+/// See what a purge of a file would erase
+///
+/// It needs both `delete` and `read`, and changes nothing.
+#[utoipa::path(
+    get, path = "/v1/collections/{collection}/batches/{batch}/purge-preview/{*name}", tag = "records", params(FilePath),
+    responses((status = 200, description = "The file's names and contents, in all kept versions", body = PurgePreview)),
+)]
+pub async fn preview_purge(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Segments(FilePath { collection, batch, name }): Segments<FilePath>,
+    _: Params<Nothing>,
+) -> Result<Json<PurgePreview>> {
+    Ok(Json(app.vault.as_deleter(&caller, &collection)?.preview_purge(batch, &name).await?))
 }

@@ -113,6 +113,22 @@ pub async fn list_own_collections(
     Ok(Json(names.map(|collection| OwnCollection { collection })))
 }
 
+/// Name the collections whose log the caller may read
+///
+/// A log outlives its collection, so the deleted ones are here too.
+#[utoipa::path(
+    get, path = "/v1/session/logs", tag = "audit", params(PageParams),
+    responses((status = 200, description = "By name", body = Page<OwnCollection>)),
+)]
+pub async fn list_own_logs(
+    State(app): Shared,
+    Authenticated(caller): Authenticated,
+    Params(params): Params<PageParams>,
+) -> Result<Json<Page<OwnCollection>>> {
+    let names = app.vault.log_names(&caller, &params.paging()?).await?;
+    Ok(Json(names.map(|collection| OwnCollection { collection })))
+}
+
 /// Sign the web page out
 ///
 /// The session ends on every server, so a copy of its cookie is worth nothing.

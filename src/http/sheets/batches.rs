@@ -8,7 +8,7 @@ use crate::{
     error::{Refusal, Result},
     http::spreadsheet,
     memory::Reserved,
-    model::{Batch, ColumnName, Columns},
+    model::{Batch, ColumnName, Columns, Moment},
     search::BatchFilter,
     vault::AsReader,
 };
@@ -57,7 +57,11 @@ impl BatchSheet {
         let value = |name: &ColumnName| {
             let text = batch.attributes.text(name)?;
             let is_string = batch.attributes.json(name.as_str())?.starts_with('"');
-            Some(if is_string { spreadsheet::text(&text) } else { spreadsheet::json(&text) })
+            Some(match is_string {
+                true if Moment::parse(&text).is_some() && !text.contains('[') => text.into(),
+                true => spreadsheet::text(&text),
+                false => spreadsheet::json(&text),
+            })
         };
         fixed.into_iter().chain(self.attributes.iter().map(|name| value(name).unwrap_or_default())).collect()
     }

@@ -1,7 +1,7 @@
 // Tokens, roles and sessions.
 
 import { get, getAll, pages, query, send, unlessMissing } from "../../core/api.js";
-import { DAY, actorName, count, midnight, time } from "../../core/format.js";
+import { DAY, actorName, count, isPast, midnight, time } from "../../core/format.js";
 import { usePages } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
 import { session } from "../../core/session.js";
@@ -48,6 +48,7 @@ const GRANT_COLUMNS = [
 
 const trailLink = (actor, label) => html`<a href=${link({}, { tab: "audit", actor })}>${label}</a>`;
 const tokenPath = (name) => `/v1/tokens/${encodeURIComponent(name)}`;
+const isExpired = ({ expires_at }) => Boolean(expires_at) && isPast(expires_at);
 const isOwn = (name) => !session.value.caller.person && session.value.caller.name === name;
 
 const showSecret = (made) =>
@@ -97,13 +98,24 @@ function revokeToken({ name }) {
 
 export function Tokens() {
   const buttons = (token) => html`
-    <${Button} aria-label="Rotate ${token.name}" onClick=${() => rotateToken(token)}>Rotate<//>
+    <${Button} aria-label="Rotate ${token.name}" disabled=${isExpired(token)} onClick=${() => rotateToken(token)}>Rotate<//>
     <${Button} class="danger" aria-label="Revoke ${token.name}" onClick=${() => revokeToken(token)}>Revoke<//>`;
   const columns = [
     { label: "Token", kind: "main", cell: ({ name }) => trailLink(name, name) },
     ...GRANT_COLUMNS,
-    { label: "Last used", cell: ({ last_used_at }) => (last_used_at ? time(last_used_at) : "Never") },
-    { label: "Expires", cell: ({ expires_at }) => (expires_at ? time(expires_at) : "Never") },
+    {
+      label: "Last used",
+      cell: ({ last_used_at }) => (last_used_at ? `Within an hour after ${time(last_used_at)}` : "Never"),
+    },
+    {
+      label: "Expires",
+      cell: ({ expires_at }) =>
+        isExpired({ expires_at })
+          ? html`<${Badge} kind="warning">Expired<//>`
+          : expires_at
+            ? time(expires_at)
+            : "Never",
+    },
     { label: "", kind: "buttons", cell: buttons },
   ];
   return html`

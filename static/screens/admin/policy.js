@@ -1,11 +1,12 @@
 // A collection's policy, and deleting the collection.
 
-import { collectionPath, send } from "../../core/api.js";
+import { collectionPath, get, send } from "../../core/api.js";
+import { Conflict } from "../../core/changes.js";
 import { DAY, count, period, size } from "../../core/format.js";
 import { go, link } from "../../core/routes.js";
 import { html, useState } from "../../core/ui.js";
 import { Button, Card, Check, Field, Form, Loading } from "../../parts/controls.js";
-import { act, ask } from "../../parts/dialog.js";
+import { act, actOnFacts } from "../../parts/dialog.js";
 import { complain, notify } from "../../parts/notices.js";
 
 const TYPES = ["text", "number", "date", "time", "boolean"];
@@ -73,7 +74,10 @@ const MEANINGS = {
 
 /** Returns only the fields that differ, so that a colleague's change of another one stays. */
 function changesOf(values, policy) {
-  const number = ([name, { unit }]) => [name, values[name] === "" ? null : Math.round(values[name] * unit)];
+  // Only the trash and the quota can be 0. Elsewhere it stands for none, as an empty field does.
+  const isNone = (name) =>
+    values[name] === "" || (!Number(values[name]) && !["trash_seconds", "quota_bytes"].includes(name));
+  const number = ([name, { unit }]) => [name, isNone(name) ? null : Math.round(values[name] * unit)];
   const declared = values
     .all("declared")
     .map((name, position) => [
@@ -101,7 +105,16 @@ async function save(values, policy) {
   const changes = changesOf(values, policy);
   if (!changes.length) return notify("Nothing has changed.");
   const body = html`<ul>${changes.map(([name, value]) => html`<li>${MEANINGS[name].meaning(value)}</li>`)}</ul>`;
-  const submit = () => send("PATCH", collectionPath(policy.collection), { json: Object.fromEntries(changes) });
+  const submit = async () => {
+    const now = await get(collectionPath(policy.collection));
+    if (changes.some(([name]) => JSON.stringify(now[name]) !== JSON.stringify(policy[name]))) {
+      throw new Conflict(
+        "Someone has changed this meanwhile. Cancel, and the form shows the policy as it is now.",
+        now,
+      );
+    }
+    return send("PATCH", collectionPath(policy.collection), { json: Object.fromEntries(changes) });
+  };
   await act({ title: "Change the policy?", body, confirm: "Change it", submit, done: "The policy is changed." });
 }
 
@@ -121,20 +134,16 @@ function Declarations({ declared }) {
     <//>`;
 }
 
-async function deleteCollection({ collection, trash_count, trash_bytes }) {
-  const trash = trash_count
-    ? `This erases the ${count(trash_count, "batch")} (${size(trash_bytes)}) in its trash for good, and its counters.`
-    : "It has no batches. Its counters are erased.";
-  const submit = () => send("DELETE", collectionPath(collection) + (trash_count ? "?purge=true" : ""));
-  if (
-    await ask({
-      title: `Delete ${collection}?`,
-      body: `${trash} Its audit trail stays.`,
-      confirm: "Delete collection",
-      isDangerous: true,
-      submit,
-    })
-  )
+async function deleteCollection({ collection }) {
+  const survey = async () => {
+    const { trash_count, trash_bytes } = await get(collectionPath(collection));
+    return { trash_count, trash_bytes };
+  };
+  const describe = ({ trash_count, trash_bytes }) => html`
+    ${trash_count > 0 && html`<p>This erases the ${count(trash_count, "batch")} (${size(trash_bytes)}) in its trash for good.</p>`}
+    <p>Its policy and its counters are erased. Its audit trail stays.</p>`;
+  const submit = ({ trash_count }) => send("DELETE", collectionPath(collection) + (trash_count ? "?purge=true" : ""));
+  if (await actOnFacts({ title: `Delete ${collection}?`, survey, describe, confirm: "Delete collection", submit }))
     go(link());
 }
 

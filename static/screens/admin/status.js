@@ -16,7 +16,7 @@ function backups({ has_repository, backup_age_seconds: age, backup_lacking_files
   if (!has_repository) return [false, "This server takes no backups. Start it with --backup-to."];
   if (age === null) return null;
   const lacks = lacking ? ` The last one lacks ${count(lacking, "file")}.` : "";
-  return [age < 2 * DAY && !lacking, `Time without a new, whole backup: ${period(age)}.${lacks}`];
+  return [age < 2 * DAY && !lacking, `They are up to ${period(age)} behind.${lacks}`];
 }
 
 function scrubs({ scrub_finished_at: at, scrub_findings: findings, damaged_batches: damaged }) {
@@ -85,8 +85,8 @@ async function scrub() {
 
 function SweepFigures({ report }) {
   const figures = {
-    "Batches expired": report.expired_batches,
-    "Batches erased": report.erased_batches,
+    "Batches expired (erased at once, where there is no trash)": report.expired_batches,
+    "Batches erased from the trash": report.erased_batches,
     "Versions pruned": report.pruned_versions,
     "Unfinished uploads dropped": report.expired_uploads,
   };

@@ -3,20 +3,19 @@
 import { and, count, number, period, size, someOf, time } from "../../core/format.js";
 import { html } from "../../core/ui.js";
 
-const filesOf = ({ names = [], redacted }, otherwise) =>
-  names.length > 0
-    ? names.length < 100
-      ? someOf(names)
-      : `${names.slice(0, 5).join(", ")} and others`
-    : redacted
-      ? "files whose names are redacted"
-      : otherwise;
+/** An event names the first 100 files. `total` is how many there were, where that is known. */
+function filesOf({ names = [], redacted }, otherwise, total) {
+  if (!names.length) return redacted ? "files whose names are redacted" : otherwise;
+  if (redacted) return `${names.slice(0, 5).join(", ")} and others, some with redacted names`;
+  return names.length < 100 || total ? someOf(names, total) : `${names.slice(0, 5).join(", ")} and others`;
+}
+
 const times = ({ count: repeats }) => (repeats > 1 ? `, ${number(repeats)} times` : "");
 const other = ({ collection, batch }) => `${batch} in ${collection}`;
 const listed = (verb, names, noun = "") => names?.length > 0 && `${verb} ${noun}${someOf(names)}`;
 
 function write(event, batch) {
-  const { counts = {}, names, created_at: dates } = event;
+  const { counts = {}, created_at: dates } = event;
   const kinds = ["added", "changed", "renamed", "removed"].filter((kind) => counts[kind]);
   const total = kinds.reduce((sum, kind) => sum + counts[kind], 0);
   const parts = [
@@ -25,7 +24,8 @@ function write(event, batch) {
     listed("cleared", event.attributes_removed),
     dates?.before && `moved its creation from ${time(dates.before)} to ${time(dates.after)}`,
   ];
-  const named = names?.length > 0 ? ` (${someOf(names, event.redacted || counts.renamed ? undefined : total)})` : "";
+  const files = filesOf(event, null, counts.renamed ? undefined : total);
+  const named = files && ` (${counts.renamed ? "old and new names: " : ""}${files})`;
   return html`${dates && !dates.before ? "created" : `made version ${event.version} of`} ${batch}${parts.some(Boolean) && `: ${and(parts)}`}${named}`;
 }
 
@@ -37,7 +37,7 @@ function read(event, batch) {
     pdf: `downloaded a PDF of ${files ? `${files} of` : "all of"}`,
     thumbnail: `saw a preview of ${files ?? "a file"} in`,
     annotation: `read an annotation of ${files ?? "a file"} in`,
-    metadata: event.detail === "history" ? "read the history of" : "looked at",
+    metadata: event.detail === "history" ? `read the history of${files ? ` ${files} in` : ""}` : "looked at",
   }[event.kind];
   return doing ? html`${doing} ${batch}${times(event)}` : `made a ${event.detail ?? "search"}`;
 }
@@ -54,7 +54,9 @@ function redact(event, batch) {
     listed("the annotations", event.annotations_removed),
     event.blanked?.length > 0 && `file names in ${count(event.blanked.length, "entry")} of this trail`,
   ];
-  return html`redacted ${and(parts) || "file names"} of ${batch}`;
+  return parts.some(Boolean)
+    ? html`redacted ${and(parts)} of ${batch}`
+    : html`made a redaction of ${batch} that found nothing`;
 }
 
 function annotate(event, batch) {
@@ -80,6 +82,21 @@ function policy({ detail }) {
     rest.audit_reads ? "reads recorded" : "reads not recorded",
   ]);
 }
+
+/** Its detail is a route, such as `GET /v1/collections/{collection}/trash, in claims`. */
+function attempt({ detail }) {
+  const [, method, path, place = ""] = detail.match(/^(\S+) (\S+?)(?:,( in .*))?$/) ?? [];
+  const kind = { GET: "a read", HEAD: "a read", DELETE: "a deletion" }[method] ?? "a request";
+  const subject = path?.split("/").findLast((part) => !part.startsWith("{"));
+  return subject ? `${kind} (${subject}${place})` : detail;
+}
+
+const grant =
+  (words) =>
+  ({ detail }) => {
+    const { name, group, rights, collections } = JSON.parse(detail);
+    return `${words} ${name ?? group}, with ${and(rights)} in ${collections.includes("*") ? "all collections" : and(collections)}`;
+  };
 
 const date = (text) => (Number.isNaN(Date.parse(text)) ? null : time(text));
 const about = (words) => (event) => `${words} ${event.detail ?? ""}`.trim();
@@ -110,18 +127,22 @@ export const ACTIONS = {
   delete: ["Deletions", (_, batch) => html`deleted ${batch}`],
   expire: ["Expiries", (_, batch) => html`moved ${batch} to the trash, since it had expired`],
   undelete: ["Returns from the trash", (_, batch) => html`restored ${batch} from the trash`],
-  erase: ["Erased batches", (_, batch) => html`erased ${batch} for good`],
+  erase: [
+    "Erased batches",
+    (event, batch) => html`erased ${batch} for good, as it was deleted at version ${event.version}`,
+  ],
   purge: ["Purged files", (event, batch) => html`purged ${filesOf(event, "a file")} from every version of ${batch}`],
   prune: ["Prunings", (_, batch) => html`erased old versions of ${batch}`],
   redact: ["Redactions", redact],
   denied: [
     "Denials",
     (event, batch) =>
-      html`was denied for lack of the right ${event.right}${event.batch && html`, on ${batch}`} (${event.detail})${times(event)}`,
+      html`was denied ${attempt(event)}${event.batch && html` on ${batch}`}, for lack of the right ${event.right}${times(event)}`,
   ],
   refused: [
     "Refused uploads",
-    (event, batch) => html`had an upload${event.batch && html` to ${batch}`} turned down by the gate ${event.hook}`,
+    (event, batch) =>
+      html`had an upload${event.batch && html` to ${batch}`} ${event.detail ? "stopped by a failure of" : "turned down by"} the gate ${event.hook}`,
   ],
   damage: [
     "Damage",
@@ -143,11 +164,11 @@ export const ACTIONS = {
   policy: ["Changes of policy", (event) => `set the policy: ${policy(event)}`],
   delete_collection: ["Deleted collections", () => "deleted the collection"],
   clear_counters: ["Cleared counters", about("cleared the counters")],
-  create_token: ["New tokens", about("created the token")],
-  rotate_token: ["Rotated tokens", about("rotated the token")],
-  revoke_token: ["Revoked tokens", about("revoked the token")],
-  set_role: ["Roles", about("set the role")],
-  delete_role: ["Deleted roles", about("deleted the role")],
+  create_token: ["New tokens", grant("created the token")],
+  rotate_token: ["Rotated tokens", grant("rotated the token")],
+  revoke_token: ["Revoked tokens", grant("revoked the token")],
+  set_role: ["Roles", grant("set the role of")],
+  delete_role: ["Deleted roles", grant("deleted the role of")],
   sign_in: ["Sign-ins", () => "signed in"],
   sign_out: ["Sign-outs", () => "signed out"],
   end_sessions: ["Ended sessions", (event) => noting(`ended ${count(event.count ?? 1, "session")}`)(event)],

@@ -94,6 +94,9 @@ function Events({ logs, collection, batch, parameters, place }) {
   const list = usePages(() => merged(logs, filter), "events", place);
   useReturn(list.isStarted);
   const here = (changes) => link({ collection, batch }, { ...values, tab: "audit", ...changes });
+  const why = name
+    ? "The name must be whole and in the same letter case, and an entry names only its first 100 files."
+    : "Reads are recorded only where the collection's policy says so.";
   const actions = [["", "Everything"], ...Object.entries(ACTIONS).map(([action, [label]]) => [action, label])];
   const event = (event) =>
     html`<${Event} key="${event.collection} ${event.seq}" event=${event} showsCollection=${!collection} />`;
@@ -110,7 +113,7 @@ function Events({ logs, collection, batch, parameters, place }) {
     ${actor && html`<div class="actions chips"><a class="chip" href=${here({ actor: null })} aria-label="Remove the filter by ${actor}">by ${actor} ×</a></div>`}
     <${Toolbar} text="Newest first"><${Exports} logs=${logs} filter=${filter} /><//>
     ${list.items.length > 0 && html`<ol class="events">${list.items.map(event)}</ol>`}
-    <${ListEnd} list=${list}><${Empty} title="Nothing is recorded">Reads are recorded only where the collection's policy says so.<//><//>`;
+    <${ListEnd} list=${list}><${Empty} title="Nothing is recorded">${why}<//><//>`;
 }
 
 export const Trail = (at) => html`<${Events} ...${at} logs=${[at.collection]} />`;
@@ -118,7 +121,8 @@ export const Trail = (at) => html`<${Events} ...${at} logs=${[at.collection]} />
 /** Every log that the user may audit, as one. That is how a person's trail is read. */
 export function AllTrails(at) {
   const logs = useLoad(async (signal) => {
-    const names = (await getAll("/v1/session/collections", {}, signal)).map((item) => item.collection);
+    const lists = await Promise.all(["collections", "logs"].map((list) => getAll(`/v1/session/${list}`, {}, signal)));
+    const names = [...new Set(lists.flat().map((item) => item.collection))];
     return [...names.filter((name) => can("audit", name)), ...(canEverywhere("audit") ? [null] : [])];
   });
   return html`<${Loaded} from=${logs}>${(all) => html`<${Events} ...${at} logs=${all} />`}<//>`;

@@ -1,12 +1,14 @@
 // Renaming, removing, moving and copying files.
 
-import { batchPath, collectionPath, get, getAll, query, unlessMissing } from "../../core/api.js";
-import { addFiles, change, clashOver } from "../../core/changes.js";
+import { batchPath, collectionPath, get, getAll } from "../../core/api.js";
+import { addFiles, change, clashOver, newKey } from "../../core/changes.js";
 import { count, someOf } from "../../core/format.js";
 import { refresh, useLoad } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
 import { can } from "../../core/session.js";
 import { html, useState } from "../../core/ui.js";
+import { AttributeEditor, editedAttributes } from "../../parts/attributes.js";
+import { BatchField } from "../../parts/batch-field.js";
 import { Field } from "../../parts/controls.js";
 import { act } from "../../parts/dialog.js";
 import { notify } from "../../parts/notices.js";
@@ -44,33 +46,16 @@ export async function removeFiles(batch, files) {
   return after;
 }
 
-/** Says whether the id is that of a batch, so that a typing error does not file anything out of sight. */
 function Destination({ source, collections }) {
-  const [target, setTarget] = useState({
-    collection: collections.includes(source.collection) ? source.collection : collections[0],
-    batch: "",
-  });
-  const look = async (signal) => {
-    if (!target.batch || !can("read", target.collection)) return null;
-    await new Promise((resolve) => setTimeout(resolve, 200));
-    const similar = get(
-      `${collectionPath(target.collection)}/batches${query({ prefix: target.batch, limit: 10, columns: "," })}`,
-      signal,
-    );
-    const [{ items }, exact] = await Promise.all([
-      similar,
-      get(`${batchPath(target)}?limit=1`, signal).catch(unlessMissing),
-    ]);
-    const hint = exact
-      ? `It has ${count(exact.file_count, "file")}. A name that it has gets a number.`
-      : "There is no such batch, so this makes a new one.";
-    return { hint, ids: items.map((item) => item.batch) };
-  };
-  const { hint = "\u00a0", ids = [] } = useLoad(look, JSON.stringify(target)).value ?? {};
-  const onInput = ({ target: { name, value } }) => setTarget({ ...target, [name]: value.trim() });
+  const [collection, setCollection] = useState(collections.includes(source) ? source : collections[0]);
+  const loadPolicy = (signal) => can("read", collection) && get(collectionPath(collection), signal);
+  const declared = Object.keys(useLoad(loadPolicy, collection).value?.attributes ?? {});
+  const editor = html`<h3>Attributes of the new batch</h3><${AttributeEditor} key=${collection} of=${{}} offered=${declared} />`;
   return html`
-    <${Field} label="To the batch" name="batch" required suggestions=${ids} hint=${hint} onInput=${onInput} />
-    <${Field} label="In the collection" name="collection" options=${collections} value=${target.collection} onInput=${onInput} />`;
+    <${BatchField} label="To the batch" collection=${collection} required>${declared.length > 0 && editor}<//>
+    <${Field} label="In the collection" name="collection" options=${collections} value=${collection}
+      onInput=${(event) => setCollection(event.target.value)} />
+    ${!can("read", collection) && editor}`;
 }
 
 export async function copyFiles(batch, files, mayMove) {
@@ -82,10 +67,12 @@ export async function copyFiles(batch, files, mayMove) {
     ["copy", "Copy: they stay here too"],
   ];
   const body = html`
-    <${Destination} source=${batch} collections=${collections} />
+    <${Destination} source=${batch.collection} collections=${collections} />
     <${Field} label="How" name="way" options=${ways.filter(Boolean)} />`;
   const keys = new Map();
-  const submit = async ({ way, ...target }) => {
+  const submit = async (values) => {
+    const { way } = values;
+    const target = { collection: values.collection, batch: values.batch };
     if (batchPath(target) === batchPath(batch)) throw new Error("That is the batch that they are in.");
     const isMoved = way === "move";
     const from = (name) => ({
@@ -97,9 +84,10 @@ export async function copyFiles(batch, files, mayMove) {
     });
     // Repeating it after a lost answer must not copy them twice.
     const attempt = JSON.stringify([way, target]);
-    if (!keys.has(attempt)) keys.set(attempt, `page ${Math.random()}`);
+    if (!keys.has(attempt)) keys.set(attempt, newKey());
     const entries = namesOf(files).map((name) => [name, { from: from(name) }]);
-    await addFiles(target, entries, { key: keys.get(attempt), keepsBoth: can("read", target.collection) });
+    const options = { keepsBoth: can("read", target.collection), attributes: editedAttributes(values) };
+    await addFiles(target, entries, { key: keys.get(attempt), ...options });
     return { target, isMoved };
   };
   const done = ({ target, isMoved }) =>

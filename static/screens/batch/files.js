@@ -14,10 +14,11 @@ import { Gallery } from "./gallery.js";
 import { downloadSome } from "./share.js";
 import { Viewer } from "./viewer.js";
 
-/** It is of names, so it outlasts a change of the batch. */
-function useSelection(files) {
+/** It is of names, so it outlasts a change of the batch. `files` are those of them that are shown. */
+function useSelection(batch, files) {
   const [names, setNames] = useState(new Set());
   const anchor = useRef(null);
+  const lastPosition = useRef(0);
   /** With `isRange`, all from the file before to this one get this one's new state. */
   const toggle = (position, isRange) => {
     const from = isRange ? files.findIndex((file) => file.name === anchor.current) : -1;
@@ -26,11 +27,13 @@ function useSelection(files) {
     const step = names.has(files[position].name) ? "delete" : "add";
     for (const { name } of files.slice(Math.min(...ends), Math.max(...ends) + 1)) next[step](name);
     anchor.current = files[position].name;
+    lastPosition.current = position;
     setNames(next);
   };
   return {
     names,
-    files: useMemo(() => files.filter((file) => names.has(file.name)), [files, names]),
+    files: useMemo(() => batch.files.filter((file) => names.has(file.name)), [batch, names]),
+    lastPosition: lastPosition.current,
     toggle,
     all: () => setNames(new Set(files.map((file) => file.name))),
     clear: () => setNames(new Set()),
@@ -67,13 +70,14 @@ function Side({ batch, policy, isPinned }) {
     </div>`;
 }
 
-export function Files({ current: batch, policy, isPinned, parameters }) {
-  const [wanted, setWanted] = useState("");
+export function Files({ current: batch, policy, isPinned, parameters, place }) {
+  const [wanted, setWanted] = useState(place.kept.get("name") ?? "");
+  place.kept.set("name", wanted);
   const files = useMemo(() => {
     const part = fold(wanted.trim());
     return part ? batch.files.filter((file) => fold(file.name).includes(part)) : batch.files;
   }, [batch, wanted]);
-  const selection = useSelection(files);
+  const selection = useSelection(batch, files);
   const mayEdit = !isPinned && can("write", batch.collection);
   const pin = { version: parameters.get("version"), at: parameters.get("at") };
   const linkTo = (file, page) => link(batch, { ...pin, file, page });
@@ -83,7 +87,8 @@ export function Files({ current: batch, policy, isPinned, parameters }) {
   const bar = html`
     <div class="selection">
       <div class="actions">
-        <input type="search" aria-label="Find by name" placeholder="Find by name" onInput=${(event) => setWanted(event.target.value)} />
+        <input type="search" aria-label="Find by name" placeholder="Find by name" value=${wanted}
+          onInput=${(event) => setWanted(event.target.value)} />
         <span class="quiet" role="status">${wanted ? `${number(files.length)} of ` : ""}${count(batch.files.length, "file")}</span>
         <button type="button" onClick=${hasAny ? selection.clear : selection.all}>${hasAny ? "Clear" : "Select all"}</button>
       </div>

@@ -77,6 +77,14 @@ export function Gallery({ batch, files, selection, linkTo, opened }) {
     // The viewer frees the page only after this has run.
     if (position >= 0) requestAnimationFrame(() => focus(position));
   }, [opened]);
+  // The buttons of a selection go with it, and one of them had the focus.
+  const hasSelection = selection.files.length > 0;
+  const hadSelection = useRef(false);
+  useLayoutEffect(() => {
+    const returnFocus = () => document.activeElement === document.body && focus(selection.lastPosition);
+    if (hadSelection.current && !hasSelection) requestAnimationFrame(returnFocus);
+    hadSelection.current = hasSelection;
+  }, [hasSelection]);
   const style = {
     "--columns": columns,
     "--pitch": `${pitch}px`,

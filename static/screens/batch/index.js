@@ -1,8 +1,7 @@
 // One batch: its heading, and the tab that the URL names. A batch that is gone still has its records and its trail.
 
 import { batchPath, collectionPath, get, query } from "../../core/api.js";
-import { noteBatch } from "../../core/changes.js";
-import { count, naturally, size, time } from "../../core/format.js";
+import { count, isPast, naturally, size, time } from "../../core/format.js";
 import { useLoad } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
 import { can } from "../../core/session.js";
@@ -29,13 +28,12 @@ async function load({ collection, batch: id, parameters }, signal) {
     get(collectionPath(collection), signal),
   ]);
   current?.files.sort((left, right) => naturally(left.name, right.name));
-  if (current && !isPinned) noteBatch(current);
   return { current, policy, isPinned };
 }
 
-function Heading({ current: batch, policy, isPinned }) {
+function Heading({ current: batch, isPinned }) {
   const may = (right) => !isPinned && can(right, batch.collection);
-  const isRetained = new Date(batch.retain_until ?? 0) > new Date();
+  const isRetained = !isPast(batch.retain_until);
   const badges = [
     ...batch.holds.map(({ name }) => (name === "default" ? "On hold" : `On hold: ${name}`)),
     isRetained && `Retained until ${time(batch.retain_until)}`,
@@ -60,7 +58,7 @@ function Heading({ current: batch, policy, isPinned }) {
       <div class="actions">
         ${batch.file_count > 0 && downloads}
         ${(may("retain") || (may("write") && !batch.hold)) && html`<${Button} onClick=${() => holdBatch(batch)}>Hold<//>`}
-        ${may("delete") && html`<${Button} class="danger" disabled=${batch.hold || isRetained} onClick=${() => deleteBatch(batch, policy)}>Delete<//>`}
+        ${may("delete") && html`<${Button} class="danger" disabled=${batch.hold || isRetained} onClick=${() => deleteBatch(batch)}>Delete<//>`}
       </div>
     </div>`;
 }

@@ -23,6 +23,7 @@ function useForeground(onKey) {
   }, []);
   useLayoutEffect(() => {
     const listener = (event) => document.querySelector("dialog[open]") || onKey(event);
+    if (document.activeElement === document.body) frame.current.focus();
     // A video's own controls would take the arrow keys.
     addEventListener("keydown", listener, { capture: true });
     return () => removeEventListener("keydown", listener, { capture: true });

@@ -1,13 +1,14 @@
 // What keeps one batch, and what can erase it.
 
 import { batchPath, send } from "../../core/api.js";
-import { actor, dayOf, midnight, time } from "../../core/format.js";
+import { actor, dayOf, isPast, midnight, time } from "../../core/format.js";
 import { can } from "../../core/session.js";
 import { html } from "../../core/ui.js";
 import { Button, Card, Facts, Field } from "../../parts/controls.js";
 import { act, ask } from "../../parts/dialog.js";
-import { purgeBatch, purgeFile, redact } from "./erasing.js";
-import { holdBatch, holdBatches, releaseHold } from "./holds.js";
+import { purgeBatch, purgeFile } from "./erasing.js";
+import { holdBatch, holdBatches, releaseFromId, releaseHold } from "./holds.js";
+import { redact } from "./redaction.js";
 import { Trash } from "./trash.js";
 
 function HoldsCard({ address, current }) {
@@ -21,19 +22,26 @@ function HoldsCard({ address, current }) {
   const holds = current?.holds.length
     ? html`<ul class="stack">${current.holds.map(hold)}</ul>`
     : html`<p class="quiet">None</p>`;
-  return html`<${Card} title="Holds" actions=${mayRetain && html`<${Button} onClick=${add}>Add a hold<//>`}>${current && holds}<//>`;
+  const actions = html`
+    <${Button} onClick=${add}>Add a hold<//>
+    ${!current && html`<${Button} onClick=${() => releaseFromId(address)}>Release a hold<//>`}`;
+  const unseen = html`<p class="quiet">These apply to all that is under this id, in the trash too.</p>`;
+  return html`<${Card} title="Holds" actions=${mayRetain && actions}>${current ? holds : unseen}<//>`;
 }
 
 const tomorrow = () => dayOf(midnight(dayOf(new Date()), 1));
 
 function setDate(address, field, { title, text, value, ...input }) {
   const submit = ({ day }) => send("PATCH", batchPath(address), { json: { [field]: midnight(day) } });
-  const body = html`<p>${text}</p><${Field} label="Date" name="day" type="date" value=${dayOf(value)} ...${input} hint="It counts from the start of that day, where you are." />`;
-  return act({ title, body, confirm: "Save", submit });
+  const body = html`<p>${text}</p><${Field} label="Date" name="day" type="date" value=${dayOf(value)} required ...${input}
+    hint="It counts from the start of that day, where you are." />`;
+  return act({ title, body, confirm: "Save", submit, done: "Saved." });
 }
 
 async function extendRetention(address, current) {
-  const body = html`<${Field} label="Retain until" name="day" type="date" required min=${tomorrow()} value=${dayOf(current?.retain_until)} hint="Through the end of that day, where you are." />`;
+  const lastDay = current?.retain_until && new Date(current.retain_until) - 1;
+  const body = html`<${Field} label="Retain until" name="day" type="date" required min=${tomorrow()} value=${dayOf(lastDay)}
+    hint="Through the end of that day, where you are." />`;
   const until = await ask({
     title: "Extend the retention",
     body,
@@ -52,14 +60,21 @@ function DatesCard({ address, current }) {
     title: "Set the expiry",
     value: current?.expires_at,
     min: tomorrow(),
-    text: "The batch goes to the trash then, unless a hold or its retention keeps it. Without a date, it is kept.",
+    text: "The batch goes to the trash then, unless a hold or its retention keeps it.",
   };
   const creation = {
     title: "Correct the date of creation",
     value: current?.created_at,
-    required: true,
     text: "It is what searches by date go by. A hold or a retention fixes it.",
   };
+  const submit = () => send("PATCH", batchPath(address), { json: { expires_at: null } });
+  const keep = () =>
+    act({
+      title: "Remove the expiry?",
+      body: "The batch is then kept until it is deleted.",
+      confirm: "Remove",
+      submit,
+    });
   const facts = current && [
     ["Created", time(current.created_at)],
     ["Retained until", current.retain_until ? time(current.retain_until) : "No retention"],
@@ -71,13 +86,14 @@ function DatesCard({ address, current }) {
       <div class="actions">
         ${may("retain") && html`<${Button} onClick=${() => extendRetention(address, current)}>Extend the retention<//>`}
         ${may("delete") && html`<${Button} onClick=${() => setDate(address, "expires_at", expiry)}>Set the expiry<//>`}
+        ${may("delete") && current?.expires_at !== null && html`<${Button} onClick=${keep}>Remove the expiry<//>`}
         ${may("admin") && html`<${Button} onClick=${() => setDate(address, "created_at", creation)}>Correct the date<//>`}
       </div>
     <//>`;
 }
 
 function ErasureCard({ address, current }) {
-  const isKept = current && (current.hold || new Date(current.retain_until ?? 0) > new Date());
+  const isKept = current && (current.hold || !isPast(current.retain_until));
   const chooseFile = async () => {
     const names = current.files.slice(0, 1000).map((file) => file.name);
     const body = html`<${Field} label="File name" name="name" required suggestions=${names} hint="It can be one that only earlier versions have." />`;
@@ -90,7 +106,7 @@ function ErasureCard({ address, current }) {
       <div class="actions">
         <${Button} class="danger" disabled=${isKept} onClick=${() => redact(address, current)}>Redact<//>
         ${current && html`<${Button} class="danger" disabled=${isKept} onClick=${chooseFile}>Purge a file<//>`}
-        <${Button} class="danger" disabled=${isKept} onClick=${() => purgeBatch(address, current)}>Purge the batch<//>
+        <${Button} class="danger" disabled=${isKept} onClick=${() => purgeBatch(address)}>Purge the batch<//>
       </div>
     <//>`;
 }

@@ -1,15 +1,15 @@
 // Setting and releasing holds, and the list of those in force.
 
 import { atVersion, batchPath, collectionPath, getAll, pages, send, sendToEnd } from "../../core/api.js";
-import { explainChange } from "../../core/changes.js";
-import { count, number, someOf, sum, time } from "../../core/format.js";
+import { count, isPast, number, someOf, sum, time } from "../../core/format.js";
 import { usePages } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
 import { can } from "../../core/session.js";
 import { html } from "../../core/ui.js";
 import { Button, Empty, Field, Toolbar } from "../../parts/controls.js";
-import { act, tell } from "../../parts/dialog.js";
+import { act, actOnFacts, tell } from "../../parts/dialog.js";
 import { Table } from "../../parts/lists.js";
+import { headOf, trashSeconds } from "./erasing.js";
 
 const IDS_AT_ONCE = 10_000;
 const EFFECT =
@@ -17,10 +17,13 @@ const EFFECT =
 
 const holdPath = (collection, name) => `${collectionPath(collection)}/holds/${encodeURIComponent(name)}`;
 
+const holdNames = async (collection) => (await getAll(`${collectionPath(collection)}/holds`)).map((hold) => hold.name);
+
 async function holdFields(collection) {
-  const names = (await getAll(`${collectionPath(collection)}/holds`)).map((hold) => hold.name);
+  const names = await holdNames(collection);
   return html`
     <${Field} label="Name of the hold" name="name" required suggestions=${names} placeholder="smith-v-acme"
+      pattern="(?!\\.\\.?$).*"
       hint="One name for each matter, so that each can be released by itself." />
     <${Field} label="Reason" name="reason" placeholder="Case 2026-CV-0042" hint="The audit trail keeps it for ever." />`;
 }
@@ -79,59 +82,69 @@ export async function holdBatches(collection, batches) {
   );
 }
 
-function afterRelease({ holds, expires_at, retain_until }, name) {
-  const others = holds.map((hold) => hold.name).filter((other) => other !== name);
+/** Nothing but this hold keeps it from its expiry. */
+const isDue = ({ holds, expires_at, retain_until }) =>
+  holds.length === 1 && expires_at && isPast(expires_at) && isPast(retain_until);
+
+const fate = (seconds) => (seconds ? "to the trash at once" : "for good at once, since this collection keeps no trash");
+const Warning = ({ children }) => html`<p><strong class="error">${children}</strong></p>`;
+
+function afterRelease(batch, name) {
+  const others = batch.holds.map((hold) => hold.name).filter((other) => other !== name);
   if (others.length) return `It stays under ${someOf(others)}.`;
-  if (new Date(retain_until ?? 0) > new Date())
-    return `This is its last hold. It stays retained until ${time(retain_until)}.`;
-  if (!expires_at) return "This is its last hold, so it can then be deleted.";
-  return new Date(expires_at) > new Date()
-    ? `This is its last hold, so it can then be deleted, and it will expire on ${time(expires_at)}.`
-    : html`<strong class="error">Its expiry, ${time(expires_at)}, has passed, so it goes to the trash at once, and is erased from there.</strong>`;
+  if (!isPast(batch.retain_until)) return `This is its last hold. It stays retained until ${time(batch.retain_until)}.`;
+  const expiry = batch.expires_at ? `, and it will expire on ${time(batch.expires_at)}` : "";
+  return `This is its last hold, so it can then be deleted${expiry}.`;
 }
 
-/** It applies only to the batch as it was shown, since what follows depends on its other holds. */
-export function releaseHold(batch, name) {
-  const submit = () =>
-    send("DELETE", `${batchPath(batch)}/holds/${encodeURIComponent(name)}`, {
-      headers: atVersion(batch.version),
-    }).catch(explainChange);
-  const body = html`<p>${afterRelease(batch, name)}</p>`;
-  return act({
-    title: `Release ${name} from ${batch.batch}?`,
-    body,
+export function releaseHold(address, name) {
+  const describe = ({ batch, seconds }) =>
+    isDue(batch)
+      ? html`<${Warning}>Its expiry, ${time(batch.expires_at)}, has passed, so it goes ${fate(seconds)}.<//>`
+      : html`<p>${afterRelease(batch, name)}</p>`;
+  const path = `${batchPath(address)}/holds/${encodeURIComponent(name)}`;
+  return actOnFacts({
+    title: `Release ${name} from ${address.batch}?`,
+    survey: async () => ({ batch: await headOf(address), seconds: await trashSeconds(address.collection) }),
+    describe,
     confirm: "Release",
-    isDangerous: true,
-    submit,
+    submit: ({ batch }) => send("DELETE", path, { headers: atVersion(batch.version) }),
     done: `Released ${name}.`,
   });
 }
 
-async function releaseEverywhere(collection, { name, batch_count, trash_count }) {
-  const held =
-    can("read", collection) && (await getAll(`${collectionPath(collection)}/batches`, { held_by: name, columns: "," }));
-  const isPast = (when) => new Date(when ?? 0) <= new Date();
-  const expiring =
-    held &&
-    held.filter(
-      (batch) => batch.holds.length === 1 && batch.expires_at && isPast(batch.expires_at) && isPast(batch.retain_until),
-    );
-  const warning = !held
-    ? "Those whose expiry has passed go to the trash at once."
-    : expiring.length > 0 &&
-      `The expiry of ${count(expiring.length, "batch")} has passed, so these go to the trash at once: ${someOf(expiring.map((batch) => batch.batch))}.`;
-  const body = html`
-    <p>This releases ${count(batch_count, "batch")}${trash_count > 0 && `, and ${number(trash_count)} in the trash`}. Those without another hold can then be deleted, and expire.</p>
-    ${warning && html`<p><strong class="error">${warning}</strong></p>`}`;
+/** It reaches the trash, and needs no right to read. Without a `name`, it asks for one. */
+export async function releaseFromId({ collection, batch }, name) {
+  const choice = !name && html`<${Field} label="Hold" name="name" required options=${await holdNames(collection)} />`;
+  const body = html`${choice}<p>Without another hold, what is under this id can then be erased, and expires if that is due.</p>`;
+  const submit = async (values) => {
+    const answers = await sendToEnd("DELETE", holdPath(collection, name ?? values.name), { batch });
+    if (!sum(answers, "released")) throw new Error(`${batch} is not under that hold.`);
+  };
+  const title = `Release ${name ?? "a hold"} from ${batch}?`;
+  return act({ title, body, confirm: "Release", isDangerous: true, submit, done: "Released." });
+}
+
+function releaseEverywhere(collection, name) {
+  const survey = async () => {
+    const hold = (await getAll(`${collectionPath(collection)}/holds`)).find((other) => other.name === name);
+    if (!hold) throw new Error(`${name} has been released meanwhile.`);
+    if (!can("read", collection)) return hold;
+    const held = await getAll(`${collectionPath(collection)}/batches`, { held_by: name, columns: "," });
+    return { ...hold, due: held.filter(isDue).map((batch) => batch.batch), seconds: await trashSeconds(collection) };
+  };
+  const warning = ({ due, seconds }) =>
+    !due
+      ? "Those whose expiry has passed go at once, and for good where the collection keeps no trash."
+      : due.length > 0 &&
+        `The expiry of ${count(due.length, "batch")} has passed, so these go ${fate(seconds)}: ${someOf(due)}.`;
+  const describe = (hold) => html`
+    <p>This releases ${count(hold.batch_count, "batch")}, and ${number(hold.trash_count)} in the trash.</p>
+    <p>Those without another hold can then be deleted, and expire.</p>
+    ${warning(hold) && html`<${Warning}>${warning(hold)}<//>`}`;
   const submit = () => sendToEnd("DELETE", holdPath(collection, name));
-  return act({
-    title: `Release ${name} everywhere?`,
-    body,
-    confirm: "Release",
-    isDangerous: true,
-    submit,
-    done: `Released ${name}.`,
-  });
+  const done = `Released ${name}.`;
+  return actOnFacts({ title: `Release ${name} everywhere?`, survey, describe, confirm: "Release", submit, done });
 }
 
 export function Holds({ collection }) {
@@ -142,7 +155,7 @@ export function Holds({ collection }) {
       ? html`<a href=${link({ collection }, { held_by: hold.name })}>${hold.name}</a>`
       : hold.name;
   const release = (hold) =>
-    html`<${Button} class="danger" aria-label="Release ${hold.name}" onClick=${() => releaseEverywhere(collection, hold)}>Release<//>`;
+    html`<${Button} class="danger" aria-label="Release ${hold.name}" onClick=${() => releaseEverywhere(collection, hold.name)}>Release<//>`;
   const columns = [
     { label: "Hold", kind: "main", cell: name },
     { label: "Batches", cell: (hold) => number(hold.batch_count) },

@@ -4,11 +4,13 @@ import { collectionPath, pages, send } from "../../core/api.js";
 import { actor, count, size, time } from "../../core/format.js";
 import { refresh, usePages } from "../../core/loading.js";
 import { go, link } from "../../core/routes.js";
+import { can } from "../../core/session.js";
 import { html } from "../../core/ui.js";
 import { Badge, Button, Empty, Field, Form } from "../../parts/controls.js";
 import { act } from "../../parts/dialog.js";
 import { Table } from "../../parts/lists.js";
 import { notify } from "../../parts/notices.js";
+import { releaseFromId } from "./holds.js";
 
 export const trashPath = (collection) => `${collectionPath(collection)}/trash`;
 
@@ -38,7 +40,11 @@ export function Trash({ collection, batch, parameters }) {
   const buttons = (entry) => html`
     <${Button} aria-label="Restore ${entry.batch}" onClick=${() => restoreFromTrash(collection, entry)}>Restore<//>
     <${Button} class="danger" aria-label="Erase ${entry.batch}" disabled=${entry.holds.length > 0} onClick=${() => erase(collection, entry)}>Erase<//>`;
-  const held = (entry) => entry.holds.map((hold) => html`<${Badge} kind="warning">On hold: ${hold.name}<//>`);
+  const release = (entry, { name }) =>
+    html`<${Button} onClick=${() => releaseFromId({ collection, batch: entry.batch }, name)}>Release ${name}<//>`;
+  const held = (entry) => html`
+    <${Badge} kind="warning">On hold: ${entry.holds.map((hold) => hold.name).join(", ")}<//>
+    ${can("retain", collection) && html`<div class="actions">${entry.holds.map((hold) => release(entry, hold))}</div>`}`;
   const columns = [
     {
       label: "In the trash",

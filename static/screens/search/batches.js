@@ -1,12 +1,11 @@
 // A collection's batches, as a search finds them.
 
 import { collectionPath, query } from "../../core/api.js";
-import { upToDate } from "../../core/changes.js";
 import { count, fold, number, size, sum, time, valueText } from "../../core/format.js";
 import { useLoad, usePages } from "../../core/loading.js";
 import { go, link, useReturn } from "../../core/routes.js";
 import { can } from "../../core/session.js";
-import { html, useMemo } from "../../core/ui.js";
+import { html, useLayoutEffect, useMemo } from "../../core/ui.js";
 import { Badge, Button, Check, Empty, Toolbar } from "../../parts/controls.js";
 import { ask } from "../../parts/dialog.js";
 import { LongTable } from "../../parts/lists.js";
@@ -34,7 +33,7 @@ async function chooseColumns(search, shown) {
     ({ name }) => html`<${Check} name="column" value=${name} label=${name} isOn=${shown.includes(name)} />`,
   );
   const columns = await ask({ title: "Columns", body, confirm: "Show", submit: (values) => values.all("column") });
-  if (columns) go(search.link({ columns: `${columns.join("\n")}\n` }));
+  if (columns) go(search.link({ columns: `${columns.join("\n")}\n`, chosen: true }));
 }
 
 function columnsOf(search, order, names) {
@@ -50,8 +49,9 @@ function columnsOf(search, order, names) {
     <a href=${link(batch)} data-position=${position} title=${batch.batch}>${batch.batch}</a>
     ${batch.hold && html`<${Badge} kind="warning">On hold<//>`}`;
   const attribute = (name) => ({
-    ...sortable(name, `attribute:${name}`, `attribute:-${name}`),
-    kind: "attribute-value",
+    // In an order, a dash before a name means to descend.
+    ...(name.startsWith("-") ? { label: name } : sortable(name, `attribute:${name}`, `attribute:-${name}`)),
+    kind: `attribute-value ${search.attributes.find((known) => known.name === name)?.kinds.join("-")}`,
     cell: ({ attributes }) =>
       Object.hasOwn(attributes, name) &&
       html`<span title=${valueText(attributes[name])}>${valueText(attributes[name])}</span>`,
@@ -65,8 +65,8 @@ function columnsOf(search, order, names) {
       kind: "when",
       cell: (batch) => time(batch.created_at),
     },
-    { label: "Files", kind: "figure", cell: (batch) => number(batch.file_count) },
-    { label: "Size", kind: "figure", cell: (batch) => size(batch.size) },
+    names.length <= USUAL_COLUMNS + 2 && { label: "Files", kind: "figure", cell: (batch) => number(batch.file_count) },
+    names.length <= USUAL_COLUMNS + 1 && { label: "Size", kind: "figure", cell: (batch) => size(batch.size) },
   ];
 }
 
@@ -87,22 +87,30 @@ async function holdAll(search) {
 export const BatchSearch = withSearch(({ search, collection, parameters, place, policy }) => {
   const order = search.values.order || "newest";
   const found = usePages(() => search.pages("batches", { order }), "batches", place);
-  const items = useMemo(() => found.items.map(upToDate).filter(Boolean), [found.items]);
+  const { items } = found;
   // A list that is whole needs no second search to count it.
   const needsCount = search.isNarrowed && found.isStarted && !found.isDone;
   const counted = useLoad((signal) => (needsCount ? countBatches(search, signal) : null), needsCount);
   const total = found.isDone ? items.length : search.isNarrowed ? counted.value : policy?.batch_count;
   const names = useMemo(() => attributeColumns(search, parameters, items.slice(0, 100)), [items.length > 0]);
   useReturn(found.isStarted);
+  // Sorting draws the screen anew, and the keyboard should stay on that heading.
+  useLayoutEffect(() => {
+    if (search.values.order && !place.focus) document.querySelector("th[aria-sort] a")?.focus({ preventScroll: true });
+  }, [items.length > 0]);
+  const start = search.terms.find((term) => !term.name)?.value;
+  const summary = () => count(total, "batch") + (start ? ` with an id or a value that starts with “${start}”` : "");
+  const chosen = parameters.has("chosen") && !names.join("").includes(",") && `${names},`;
+  const sheet = () => query({ ...search.filter(), order, columns: chosen, format: "csv" });
   const actions = () => html`
     ${search.attributes.length > 0 && html`<${Button} onClick=${() => chooseColumns(search, names)}>Columns<//>`}
-    <a class="button" href="${collectionPath(collection)}/batches${query({ ...search.filter(), order, format: "csv" })}" target="_blank">Export as CSV</a>
+    <a class="button" href="${collectionPath(collection)}/batches${sheet()}" target="_blank">Export as CSV</a>
     ${can("retain", collection) && html`<${Button} busy="Listing…" onClick=${() => holdAll(search)}>Hold all results<//>`}`;
   return html`
     <${SearchForm} search=${search} />
     <${PassedOver} incomparable=${found.incomparable} />
-    ${items.length > 0 && html`<${Toolbar} text=${total ? count(total, "batch") : "Counting…"}>${actions()}<//>`}
-    <${LongTable} label="Batches" columns=${columnsOf(search, order, names)} list=${{ ...found, items }} keyOf=${(batch) => batch.batch}>
+    ${items.length > 0 && html`<${Toolbar} text=${total ? summary() : "Counting…"}>${actions()}<//>`}
+    <${LongTable} label="Batches" columns=${columnsOf(search, order, names)} list=${found} keyOf=${(batch) => batch.batch}>
       ${search.isNarrowed ? html`<${NoMatch} search=${search} what="batch" />` : html`<${Empty} title="No batches yet">The first upload makes one.<//>`}
     <//>`;
 });

@@ -20,7 +20,7 @@ const annotationCondition = (text) => (!text || /^[\w-]+\.\S+\s*[!<>^~]?[=<>]/.t
 
 export const FileSearch = withSearch(({ search, collection, place }) => {
   const { name, type, annotation } = search.values;
-  const pattern = name && (/[*?]/.test(name) ? name : `*${name}*`);
+  const pattern = name && (name.includes("*") ? name : `*${name}*`);
   const filter = { name: pattern, type, annotation: annotationCondition(annotation), order: "newest" };
   const list = usePages(() => search.pages("files", filter), "files", place);
   useReturn(list.isStarted);

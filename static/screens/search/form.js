@@ -7,7 +7,7 @@ import { go, link } from "../../core/routes.js";
 import { html, useMemo, useState } from "../../core/ui.js";
 import { Button, Empty, Field, Form, Loaded, valuesOf } from "../../parts/controls.js";
 import { ask } from "../../parts/dialog.js";
-import { parametersOf, spell, termsOf, unknownName } from "./terms.js";
+import { isSearchable, parametersOf, spell, termsOf, unknownName } from "./terms.js";
 
 const COMPARISONS = {
   "=": "is",
@@ -39,7 +39,14 @@ class Search {
   /** For the API. */
   filter() {
     const { from, to, hold, held_by } = this.values;
-    return { ...parametersOf(this.terms), since: midnight(from), until: midnight(to, 1), hold, held_by, tz: TIME_ZONE };
+    return {
+      ...parametersOf(this.terms, this.attributes),
+      since: midnight(from),
+      until: midnight(to, 1),
+      hold,
+      held_by,
+      tz: TIME_ZONE,
+    };
   }
 
   async *pages(route, parameters, signal) {
@@ -64,7 +71,7 @@ export const withSearch = (screen) => (at) => {
 async function addFilter(search, form) {
   const names = search.attributes.map(({ name }) => name);
   const body = html`
-    <${Field} label="Attribute" name="name" options=${names} />
+    <${Field} label="Attribute" name="name" options=${names.filter(isSearchable)} />
     <${Field} label="Comparison" name="sign" options=${Object.entries(COMPARISONS)} />
     <${Field} label="Value" name="value" hint="Such as P-1881, 5000.50 or 2026-03-01. Without one, any value will do." />`;
   const term = await ask({ title: "Add a filter", body, confirm: "Add", submit: (values) => values });
@@ -100,7 +107,7 @@ export function SearchForm({ search, label = "Search", children }) {
     <${Form} class="filters" role="search" onValues=${(values) => go(search.link(values))}>
       ${children}
       <div class="wide">
-        <${Field} label=${label} name="q" type="search" value=${q} maxlength="1000" isFirst=${!children}
+        <${Field} label=${label} name="q" type="search" value=${q} maxlength="1000" isFirst=${!children && !search.values.order}
           placeholder="A batch's id, any value, or policy: P-1881" />
       </div>
       <div class="further ${isOpen ? "open" : ""}">

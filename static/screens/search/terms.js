@@ -1,6 +1,6 @@
 // Reads the search box as people type in it: `P-1881`, `Policy: "P-1881"; amount ≥ 100`, or the same in full width.
 
-import { fold } from "../../core/format.js";
+import { and, fold } from "../../core/format.js";
 
 const QUOTES = { '"': '"', "'": "'", "“": "”", "„": "“", "‘": "’", "«": "»", "「": "」", "『": "』", "＂": "＂" };
 const SIGNS = { ":": "=", "==": "=", "=>": ">=", "=<": "<=", "<>": "!=", "≥": ">=", "≤": "<=", "≠": "!=", "~": "~=" };
@@ -44,7 +44,8 @@ class Reader {
     const endsHere = (position) =>
       this.text[position] === ";" || (/[\s,]/.test(this.text[position - 1]) && this.conditionAt(position));
     while (this.position < this.text.length && !endsHere(this.position)) this.position++;
-    return { value: this.typed.slice(start, this.position).replace(/[\s,，]+$/, "") };
+    const joint = this.conditionAt(this.position) ? /(\s+(and|&&?))?[\s,，]+$/i : /[\s,，]+$/;
+    return { value: this.typed.slice(start, this.position).replace(joint, "") };
   }
 
   *terms() {
@@ -65,20 +66,52 @@ export function spell({ name, sign, value, isQuoted }) {
   return name ? `${name} ${sign} ${text}` : text;
 }
 
-function condition({ name, sign, value, isQuoted }) {
-  if (!value && !isQuoted) return name;
-  if (!/^[<>]/.test(sign)) return name + sign + value;
-  return name + sign + (isQuoted ? `"${value}"` : value.normalize("NFKC"));
+const refusal = (message) => Object.assign(new Error(message), { status: 400 });
+
+/** The API's conditions have no way to spell a name with one of their signs. */
+export const isSearchable = (name) => !/[=!<>^]|[~*$]$|^\s|\s$/.test(name);
+
+/** Takes an amount as the user's own language writes it, such as $1,250.50. */
+function plainNumber(text) {
+  const signs = Object.fromEntries(
+    new Intl.NumberFormat().formatToParts(1e6 + 0.5).map(({ type, value }) => [type, value]),
+  );
+  const [whole, fraction, ...more] = text.replace(/^\p{Sc}\s*|\s*\p{Sc}$/gu, "").split(signs.decimal);
+  const digits = whole.split(signs.group.trim() || /\s/);
+  const isGrouped = /^-?\d+$/.test(digits[0]) && digits.slice(1).every((group) => /^\d{3}$/.test(group));
+  const isAmount = isGrouped && !more.length && /^\d*$/.test(fraction ?? "");
+  return isAmount ? digits.join("") + (fraction ? `.${fraction}` : "") : text;
+}
+
+/** A day or a month stands for all of it. */
+function timeConditions(name, text) {
+  if (/^\d{4}-\d\d-\d\d$/.test(text)) return [`${name}>=${text}`, `${name}<=${text}`];
+  if (/^\d{4}(-\d\d)?$/.test(text)) return [`${name}^=${text}`];
+  if (/^\d{4}-\d\d-\d\dT/.test(text)) return [`${name}=${text}`];
+  throw refusal(`${name} holds dates. Write one as 2026-03-04, or a month as 2026-03.`);
+}
+
+/** `kinds` are those of the values that the attribute has. */
+function conditions({ name, sign, value, isQuoted }, kinds) {
+  if (!isSearchable(name)) throw refusal(`The name ${name} has a sign in it, so search for its value alone.`);
+  if (!value && !isQuoted) return [name];
+  const isComparison = /^[<>]/.test(sign);
+  if (isQuoted) return [name + sign + (isComparison ? `"${value}"` : value)];
+  const narrowed = value.normalize("NFKC");
+  if (sign === "=" && kinds.join() === "time") return timeConditions(name, narrowed);
+  const isAmount = isComparison ? kinds.includes("number") : kinds.join() === "number" && /^!?=$/.test(sign);
+  return [name + sign + (isAmount ? plainNumber(narrowed) : isComparison ? narrowed : value)];
 }
 
 /** Returns the parameters of a search, or throws why these terms make none. */
-export function parametersOf(terms) {
+export function parametersOf(terms, attributes) {
   const free = terms.filter((term) => !term.name && term.value);
   if (free.length > 1) {
-    const message = `Only one value can stand without an attribute's name, and here are ${free.map(spell).join(" and ")}.`;
-    throw Object.assign(new Error(message), { status: 400 });
+    throw refusal(`Only one value can stand without an attribute's name, and here are ${and(free.map(spell))}.`);
   }
-  return { q: free[0]?.value, where: terms.filter((term) => term.name).map(condition), ignore_case: true };
+  const kindsOf = (term) => attributes.find(({ name }) => name === term.name).kinds;
+  const where = terms.filter((term) => term.name).flatMap((term) => conditions(term, kindsOf(term)));
+  return { q: free[0]?.value, where, ignore_case: true };
 }
 
 /** Returns what was meant as an attribute's name, where a term looks like a condition on one that does not exist. */

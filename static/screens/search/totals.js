@@ -1,11 +1,13 @@
 // Counts and sums over the batches of a search.
 
-import { naturally, number, size, valueText } from "../../core/format.js";
+import { naturally, number, size, sum, totals, valueText } from "../../core/format.js";
 import { useLoad } from "../../core/loading.js";
 import { html } from "../../core/ui.js";
-import { Field, Loaded } from "../../parts/controls.js";
+import { Field, Loaded, Toolbar } from "../../parts/controls.js";
 import { LongTable } from "../../parts/lists.js";
 import { NoMatch, PassedOver, SearchForm, withSearch } from "./form.js";
+
+const FIGURES = ["batch_count", "file_count", "size"];
 
 /** Adds two decimals that are written without an exponent. Floating point would lose cents. */
 function addExactly(...texts) {
@@ -21,6 +23,20 @@ const plain = (value) =>
     ? value.toLocaleString("en", { useGrouping: false, maximumFractionDigits: 100 })
     : valueText(value);
 
+/** Intl keeps every digit of a number that it is given as text. */
+function grouped(text) {
+  const places = Math.min(100, text.split(".")[1]?.length ?? 0);
+  return new Intl.NumberFormat(undefined, { minimumFractionDigits: places, maximumFractionDigits: places }).format(
+    text,
+  );
+}
+
+function overall(groups, measure) {
+  const all = totals(Object.fromEntries(FIGURES.map((figure) => [figure, sum(groups, figure)])));
+  const total = groups.reduce((so, group) => addExactly(so, group.sum), "0");
+  return `In all: ${all}${measure ? ` · ${measure} ${grouped(total)}` : ""}`;
+}
+
 async function load(search, signal) {
   const { group_by, measure } = search.values;
   const groups = new Map();
@@ -31,7 +47,7 @@ async function load(search, signal) {
     for (const item of page.items.filter((item) => item.batch_count)) {
       const id = JSON.stringify(item.group ?? null);
       const group = groups.get(id) ?? { id, group: item.group, batch_count: 0, file_count: 0, size: 0, sum: "0" };
-      for (const figure of ["batch_count", "file_count", "size"]) group[figure] += item[figure];
+      for (const figure of FIGURES) group[figure] += item[figure];
       groups.set(id, { ...group, sum: addExactly(group.sum, plain(item.sum ?? 0)) });
     }
   }
@@ -55,13 +71,14 @@ export const Totals = withSearch(({ search }) => {
     html`<span tabindex="0" data-position=${position}>${!group_by ? "All" : (group ?? null) === null ? "Without a value" : valueText(group)}</span>`;
   const columns = [
     { label: "Group", kind: "main", cell: label },
-    measure && { label: `Sum of ${measure}`, kind: "figure wide", cell: (group) => group.sum },
+    measure && { label: `Sum of ${measure}`, kind: "figure wide", cell: (group) => grouped(group.sum) },
     { label: "Batches", kind: "figure", cell: (group) => number(group.batch_count) },
     { label: "Files", kind: "figure", cell: (group) => number(group.file_count) },
     { label: "Size", kind: "figure", cell: (group) => size(group.size) },
   ];
   const table = (list) => html`
     <${PassedOver} incomparable=${list.incomparable} />
+    ${list.items.length > 1 && html`<${Toolbar} text=${overall(list.items, measure)} />`}
     <${LongTable} label="Totals" columns=${columns} list=${list} keyOf=${(group) => group.id}><${NoMatch} search=${search} what="batch" /><//>`;
   return html`
     <${SearchForm} search=${search} label="Of the batches">

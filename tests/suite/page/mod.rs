@@ -50,6 +50,7 @@ fn a_search_can_ignore_case_and_width() {
     for (condition, found) in [
         ("policy=p-1881", json!(["a", "b"])),
         ("policy!=p-1881", json!(["c", "d"])),
+        ("policy=p‑1881", json!(["a", "b"])),
         ("policy^=p-188", json!(["a", "b", "c"])),
         ("policy=１８８１", json!(["d"])),
         ("policy=1881.0", json!(["d"])),
@@ -119,6 +120,21 @@ fn a_caller_learns_the_names_of_its_own_collections_alone() {
     assert_eq!(names("auditor", "*", "audit"), json!(["claims", "loans"]));
     assert_eq!(names("scanner", "loans", "append"), json!(["loans"]));
     assert_eq!(names("monitor", "*", "metrics"), json!([]));
+}
+
+#[test]
+fn the_preview_of_a_purge_has_what_the_purge_then_takes() {
+    let server = Server::start();
+    for content in ["1", "22", "1"] {
+        server.store("a", [("old", content), ("other", "333")]);
+    }
+    server.patch("batches/a", json!({"rename": {"old": "new"}})).is(200);
+    let preview = server.json("batches/a/purge-preview/new");
+    assert_eq!(json!([preview["names"], preview["content_count"], preview["size"]]), json!([["new", "old"], 2, 3]));
+    server.get("batches/a/purge-preview/old").refused(409, "renamed to");
+    server.grant("blind", "claims", &["delete"]).get("batches/a/purge-preview/new").is(403);
+    server.purge("a", "new");
+    assert_eq!(server.all("events?action=purge")[0]["names"], preview["names"]);
 }
 
 #[test]
