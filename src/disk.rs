@@ -9,6 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
 
 /// Makes the creations, renames and removals inside `directory` durable.
 pub fn sync_directory(directory: &Path) -> io::Result<()> {
@@ -100,6 +101,18 @@ pub fn free_bytes(directory: &Path) -> io::Result<u64> {
 /// Runs blocking work off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     joined(tokio::task::spawn_blocking(work)).await
+}
+
+/// Does the same as [`blocking`] for one step of a long job that goes through megabytes at each.
+///
+/// The allocator keeps what a thread has used for that thread. Steps that took turns on the hundreds of the common pool
+/// would leave those megabytes with every one.
+pub async fn in_bulk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    const THREADS: usize = 3;
+    static POOL: LazyLock<Runtime> = LazyLock::new(|| {
+        Builder::new_current_thread().max_blocking_threads(THREADS).build().expect("it has no driver that could fail")
+    });
+    joined(POOL.spawn_blocking(work)).await
 }
 
 /// A task's result. Its panic becomes the caller's.

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::{Finding, batch_rows::BatchRows};
 use crate::{
     batches::Damage,
-    disk::blocking,
+    disk::in_bulk,
     error::{Error, Result},
     index::Row,
     model::{Address, Blob, FORMAT_VERSION, FileName, PackId, Time, Version},
@@ -116,7 +116,7 @@ impl Inventory<'_> {
         let counter = std::sync::Arc::new(Mutex::new(counter));
         let found = pages.map_ok(Some).chain(stream::iter([Ok(None)])).and_then(|page| {
             let counter = counter.clone();
-            blocking(move || counter.lock().take(page))
+            in_bulk(move || counter.lock().take(page))
         });
         let packs = found.map_ok(|found| {
             found.findings.into_iter().for_each(self.report);

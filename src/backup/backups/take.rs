@@ -20,7 +20,7 @@ use crate::{
         parquet::{RowTable, RowWriter, TableFile, table_fault},
         repository::{Manifest, PackList, Summary, Unsorted},
     },
-    disk::blocking,
+    disk::{blocking, in_bulk},
     error::{Error, Refusal, Result},
     maintenance::Urgency,
     model::{FORMAT_VERSION, PackId, RandomId, SnapshotName, Time},
@@ -140,9 +140,9 @@ impl Backups {
             );
             self.spool.check_room(page.iter().map(|(key, value)| (key.len() + value.len()) as u64).sum())?;
             let add = move || page.into_iter().try_for_each(|row| table.push(row)).map(|()| table);
-            table = blocking(add).await.map_err(table_fault)?;
+            table = in_bulk(add).await.map_err(table_fault)?;
         }
-        blocking(|| table.finish()).await.map_err(table_fault)
+        in_bulk(|| table.finish()).await.map_err(table_fault)
     }
 
     async fn publish(&self, lock: Lock, copier: &Copier<'_>, instant: Instant, warnings: Vec<String>) -> Result<Taken> {

@@ -15,7 +15,7 @@ use parquet::{
 
 use super::{Cell, Group, TableWriter, differs, table_fault};
 use crate::{
-    disk::{self, blocking},
+    disk::{self, in_bulk},
     error::Result,
     index::{KeyRange, Row},
     packs::{LocalStorage, SpoolFile, Storage},
@@ -97,7 +97,7 @@ impl RowTable {
             let rows = izip!(group.bytes("key")?, group.bytes("value")?);
             Ok(rows.map(|(key, value)| (key.data().into(), Bytes::copy_from_slice(value.data()))).collect())
         };
-        blocking(decode).await.map_err(table_fault)
+        in_bulk(decode).await.map_err(table_fault)
     }
 }
 

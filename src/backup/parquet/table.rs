@@ -78,13 +78,11 @@ impl TableWriter {
         if is_full { self.write_group() } else { Ok(()) }
     }
 
-    /// Returns the file, synced.
     pub fn finish(mut self) -> Result<SpoolFile> {
         if !self.columns[0].levels.is_empty() {
             self.write_group()?;
         }
-        let file = self.writer.into_inner()?;
-        Ok(file)
+        self.writer.into_inner()
     }
 
     fn write_group(&mut self) -> Result<()> {

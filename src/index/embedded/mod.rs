@@ -44,7 +44,10 @@ use super::{
     Compaction, Direction, Durability, EXPORT_PAGE_BYTES, EXPORT_PAGE_ROWS, Error, Index, Key, KeyRange, Op, Outcome,
     Result, Row, Value,
 };
-use crate::{disk::blocking, throttle::Throttle};
+use crate::{
+    disk::{blocking, in_bulk},
+    throttle::Throttle,
+};
 
 const QUEUED_WRITES: usize = 1024;
 /// A read of up to this many rows is small.
@@ -147,7 +150,7 @@ impl Index for EmbeddedIndex {
     async fn export(&self) -> Result<BoxStream<'static, Result<Vec<Row>>>> {
         let rows = self.with_engine(Engine::export).await?.map_ok(|(key, value)| (key.to_vec(), value));
         let pages = futures_util::stream::try_unfold(rows, |mut rows| {
-            blocking(move || {
+            in_bulk(move || {
                 let page = next_page(&mut rows)?;
                 Ok((!page.is_empty()).then_some((page, rows)))
             })
