@@ -4,6 +4,6 @@ import globals from "globals";
 export default [
   { ignores: ["static/vendor"] },
   js.configs.recommended,
-  { files: ["static/**", "tests/browser/**"], languageOptions: { globals: globals.browser } },
-  { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["static/**", "tests/browser/**", "benches/**"], languageOptions: { globals: globals.browser } },
+  { files: ["tests/**", "benches/**"], languageOptions: { globals: globals.node } },
 ];

@@ -19,7 +19,9 @@ function Bar({ caller, collection, batch }) {
   return html`
     <header id="bar">
       <nav aria-label="Place">
-        <a href=${link()} class="brand" aria-label="batchvault"><img src="/static/icon.svg" alt="" /><span>batchvault</span></a>
+        <a href=${link()} class="brand" aria-label="batchvault">
+          <img src="/static/icon.svg" alt="" /><span>batchvault</span>
+        </a>
         ${caller && collection && html`<a href=${toCollection}>${collection}</a>`}
         ${caller && batch && html`<a href=${link({ collection, batch })}>${batch}</a>`}
       </nav>
@@ -49,7 +51,8 @@ function App() {
     scrollTo(0, 0);
     if (!main.current.contains(document.activeElement)) main.current.focus({ preventScroll: true });
   }, [at.place, state.caller?.name]);
-  const offline = html`<p class="banner offline" role="alert">The server cannot be reached. This page carries on when it can.</p>`;
+  const offline = html`
+    <p class="banner offline" role="alert">The server cannot be reached. This page carries on when it can.</p>`;
   return html`
     <${Bar} ...${at} caller=${state.caller} />
     ${useShared(isOffline) && offline}

@@ -9,10 +9,11 @@ mod sections;
 mod servers;
 
 use sections::{
-    backup, download, huge, integration, large, previews, records, scale, search, secure, shared, single, tools, upload,
+    backup, download, huge, integration, large, page, previews, records, scale, search, secure, shared, single, tools,
+    upload,
 };
 
-const SECTIONS: [(&str, fn()); 31] = [
+const SECTIONS: [(&str, fn()); 32] = [
     ("download", download::one_batch),
     ("spread", download::many_batches),
     ("file", single::downloads),
@@ -44,6 +45,7 @@ const SECTIONS: [(&str, fn()); 31] = [
     ("client", tools::push_and_pull),
     ("thumbnails", previews::thumbnails),
     ("pdf", previews::pdf),
+    ("page", page::in_a_browser),
 ];
 
 fn main() {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use crate::load::Measured;
 
 #[derive(Clone, Copy)]
@@ -19,11 +21,14 @@ pub fn figure(value: f64, unit: &str) -> Figure {
     Figure(value, unit.into())
 }
 
-/// Three significant digits.
+/// Three significant digits, and a comma before each three.
 pub fn rounded(value: f64) -> String {
     match value {
-        1e6.. => format!("{} M", rounded(value / 1e6)),
-        1e3.. => format!("{} k", rounded(value / 1e3)),
+        999.5.. => {
+            let step = 10_f64.powf(value.round().log10().floor() - 2.0);
+            let digits = format!("{:.0}", (value / step).round() * step);
+            digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
+        }
         100.0.. => format!("{value:.0}"),
         10.0.. => format!("{value:.1}"),
         _ => format!("{value:.2}"),

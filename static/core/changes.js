@@ -51,7 +51,7 @@ function numbered(entries, taken) {
 }
 
 /**
- * Adds `[name, entry]` pairs as one version, under names that are free if `keepsBoth`, and returns how many it numbered.
+ * Adds `[name, entry]` pairs as one version, under free names if `keepsBoth`, and returns how many it numbered.
  * It returns null where an earlier call with this `key` has added them, whose answer was lost.
  */
 export async function addFiles(batch, entries, { key, keepsBoth, attributes }) {

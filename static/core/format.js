@@ -16,8 +16,8 @@ export const valueText = (value) => (typeof value === "string" ? value : JSON.st
 export const and = (parts) => conjunction.format(parts.filter(Boolean));
 export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
 
-export const count = (amount, noun) =>
-  `${number(amount)} ${amount === 1 ? noun : noun.replace(/(ch)?$/, (ch) => (ch ? "ches" : "s")).replace(/rys$/, "ries")}`;
+const plural = (noun) => noun.replace(/ch$/, "che").replace(/ry$/, "rie") + "s";
+export const count = (amount, noun) => `${number(amount)} ${amount === 1 ? noun : plural(noun)}`;
 
 /** p2 comes before p10. */
 export const naturally = new Intl.Collator(undefined, { numeric: true }).compare;

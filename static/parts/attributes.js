@@ -29,7 +29,8 @@ function Row({ name, value, isNew, onRemove }) {
   );
   return html`
     <div class="attribute" role="group" aria-label=${name || "New attribute"}>
-      <input ref=${first} name="attribute" aria-label="Name" placeholder="Name" defaultValue=${name} autocomplete="off" />
+      <input ref=${first} name="attribute" aria-label="Name" placeholder="Name" defaultValue=${name}
+        autocomplete="off" />
       <textarea name="value" aria-label="Value" placeholder="Value" rows="1" defaultValue=${valueText(value)}
         onKeyDown=${onValueKey} />
       <select name="kind" aria-label="Kind">${kinds}</select>

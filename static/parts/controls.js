@@ -5,8 +5,9 @@ import { route } from "../core/routes.js";
 import { html, useId, useLayoutEffect, useRef, useState } from "../core/ui.js";
 import { complain } from "./notices.js";
 
-/** Ignores clicks while its action runs, and shows a failure. `busy` is its label meanwhile. */
-export function Button({ onClick, busy, children, ...rest }) {
+/** Runs one click at a time, and shows a failure. `busy` is its label meanwhile, and `when` can hide it. */
+export function Button({ onClick, busy, children, ...given }) {
+  const { when: isShown, ...rest } = { when: true, ...given };
   const [isBusy, setBusy] = useState(false);
   const running = useRef(false);
   const run = async (event) => {
@@ -17,7 +18,11 @@ export function Button({ onClick, busy, children, ...rest }) {
     running.current = false;
     setBusy(false);
   };
-  return html`<button type="button" onClick=${run} ...${rest}>${(isBusy && busy) || children}</button>`;
+  return (
+    Boolean(isShown) &&
+    html`
+    <button type="button" onClick=${run} ...${rest}>${(isBusy && busy) || children}</button>`
+  );
 }
 
 /** Not where the user has gone on already, or returns to a place, or would get a keyboard over half the screen. */
@@ -81,7 +86,7 @@ export function Failure({ error, retry = refresh }) {
     <div class="state" role="alert">
       <strong>${title[error.status] ?? "That did not work"}</strong>
       <p>${error.message}</p>
-      ${error.status !== 400 && html`<${Button} onClick=${retry}>Try again<//>`}
+      <${Button} when=${error.status !== 400} onClick=${retry}>Try again<//>
     </div>`;
 }
 
@@ -110,7 +115,7 @@ export function Card({ title, actions, children, ...rest }) {
 export const Toolbar = ({ text, children }) =>
   html`<div class="toolbar"><p class="quiet" role="status">${text}</p><div class="actions">${children}</div></div>`;
 
-/** Picks the tab that the URL names, or else the first. A tab is `{name, label, screen}`, or false without the right. */
+/** Picks the tab that the URL names, or the first. A tab is `{name, label, screen}`, or false without the right. */
 export function chooseTab(tabs, parameters) {
   const allowed = tabs.filter(Boolean);
   return { tabs: allowed, open: allowed.find(({ name }) => name === parameters.get("tab")) ?? allowed[0] };
@@ -129,6 +134,6 @@ export function Copyable({ label, value }) {
   return html`
     <div class="copyable">
       <${Field} label=${label} value=${value} readOnly onFocus=${(event) => event.target.select()} />
-      ${navigator.clipboard && html`<${Button} onClick=${copy}>${isCopied ? "Copied" : "Copy"}<//>`}
+      <${Button} when=${navigator.clipboard} onClick=${copy}>${isCopied ? "Copied" : "Copy"}<//>
     </div>`;
 }

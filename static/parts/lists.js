@@ -38,7 +38,10 @@ export function Table({ label, columns, list, children }) {
     (item, position) => html`<tr key=${item.id ?? item.name}>${cells(shown, item, position)}</tr>`,
   );
   return html`
-    ${rows.length > 0 && html`<table class="rows" aria-label=${label}><${Head} columns=${shown} /><tbody>${rows}</tbody></table>`}
+    ${
+      rows.length > 0 &&
+      html`<table class="rows" aria-label=${label}><${Head} columns=${shown} /><tbody>${rows}</tbody></table>`
+    }
     <${ListEnd} list=${list}>${children}<//>`;
 }
 

@@ -61,7 +61,9 @@ export function CollectionScreen(at) {
   return html`
     <div class="heading">
       <div><h1>${collection}</h1>${may("read") && html`<p class="quiet line">${policy && totals(policy)}</p>`}</div>
-      ${may("read") && may("append") && !error && html`<${Button} class="solid" onClick=${() => newBatch(collection)}>New batch<//>`}
+      <${Button} when=${may("read") && may("append") && !error} class="solid" onClick=${() => newBatch(collection)}>
+        New batch
+      <//>
     </div>
     <${Tabs} label="Collection" ...${choice} href=${(tab) => tabLink(at, tab)} />
     ${screen()}`;

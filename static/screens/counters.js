@@ -25,7 +25,8 @@ function Row({ collection, row }) {
     const key = Math.random();
     const body = html`
       <${Field} label="Counter" name="name" required />
-      <${Field} label="Amount" name="amount" required pattern="-?(0|[1-9][0-9]*)" hint="A whole number. A negative one subtracts." />`;
+      <${Field} label="Amount" name="amount" required pattern="-?(0|[1-9][0-9]*)"
+        hint="A whole number. A negative one subtracts." />`;
     const submit = ({ name, amount }) =>
       send("POST", path, { json: { add: { [name]: parseExactly(amount) } }, headers: { "Idempotency-Key": key } });
     return act({ title: `Add to a counter of ${row}`, body, confirm: "Add", submit });
@@ -41,11 +42,14 @@ function Row({ collection, row }) {
     });
   };
   const actions = html`
-    ${can("write", collection) && html`<${Button} onClick=${add}>Add…<//>`}
-    ${can("delete", collection) && html`<${Button} class="danger" onClick=${clear}>Clear…<//>`}`;
+    <${Button} when=${can("write", collection)} onClick=${add}>Add…<//>
+    <${Button} when=${can("delete", collection)} class="danger" onClick=${clear}>Clear…<//>`;
   const values = (pairs) =>
     pairs.length ? html`<${Facts} pairs=${pairs} />` : html`<p class="quiet">It has no counters.</p>`;
-  return html`<${Card} title=${row} actions=${actions}><${Loaded} from=${useLoad((signal) => loadRow(path, signal))}>${values}<//><//>`;
+  return html`
+    <${Card} title=${row} actions=${actions}>
+      <${Loaded} from=${useLoad((signal) => loadRow(path, signal))}>${values}<//>
+    <//>`;
 }
 
 export function Counters({ collection, parameters }) {
@@ -56,6 +60,10 @@ export function Counters({ collection, parameters }) {
         <${Field} label="Row" name="row" value=${row} required isFirst />
         <button>Show</button>
       <//>
-      ${row ? html`<${Row} collection=${collection} row=${row} />` : html`<${Empty} title="Name a row">Your systems choose the names of rows, such as a batch's id.<//>`}
+      ${
+        row
+          ? html`<${Row} collection=${collection} row=${row} />`
+          : html`<${Empty} title="Name a row">Your systems choose the names of rows, such as a batch's id.<//>`
+      }
     </div>`;
 }

@@ -21,7 +21,8 @@ async function create() {
       throw new Error(`There is already a collection ${collection}.`);
     return send("PUT", collectionPath(collection));
   };
-  const body = html`<${Field} label="Name" name="collection" required hint="Letters, digits, dots and dashes, such as claims" />`;
+  const body = html`
+    <${Field} label="Name" name="collection" required hint="Letters, digits, dots and dashes, such as claims" />`;
   const made = await ask({ title: "New collection", body, confirm: "Create", submit });
   if (made) go(link(made));
 }
@@ -59,10 +60,15 @@ function Collections() {
   const advice = mayCreate ? "Create one for each business system." : "There is none that you have a right in.";
   const cards = (items) =>
     items.length
-      ? html`<div class="cards">${items.map((item) => html`<${CollectionCard} key=${item.collection} item=${item} />`)}</div>`
+      ? html`
+        <div class="cards">
+          ${items.map((item) => html`<${CollectionCard} key=${item.collection} item=${item} />`)}
+        </div>`
       : html`<${Empty} title="No collections yet">${advice}<//>`;
   return html`
-    ${mayCreate && html`<${Toolbar} text="Each has its own policy, access and audit trail."><${Button} class="solid" onClick=${create}>New collection<//><//>`}
+    <${Toolbar} text="Each has its own policy, access and audit trail.">
+      <${Button} when=${mayCreate} class="solid" onClick=${create}>New collection<//>
+    <//>
     <${Loaded} from=${collections}>${cards}<//>`;
 }
 

@@ -36,7 +36,8 @@ function Methods({ provider, ended }) {
 
 export function SignIn({ ended }) {
   const methods = useLoad((signal) => get("/v1/session/methods", signal));
-  return html`<${Loaded} from=${methods}>${({ provider }) => html`<${Methods} provider=${provider} ended=${ended} />`}<//>`;
+  return html`
+    <${Loaded} from=${methods}>${({ provider }) => html`<${Methods} provider=${provider} ended=${ended} />`}<//>`;
 }
 
 export function NoRole({ name, groups }) {

@@ -76,7 +76,7 @@ function isLitter(path) {
 /** The uploads of this tab that have not ended, by what they send. */
 const unfinished = new Map();
 
-/** `chosen` has each `file` with its `name`. The options are those of `addFiles`. Resolves once the files are stored. */
+/** Takes each `{file, name}`, and the options of `addFiles`. Resolves once the files are stored. */
 export async function startUpload(batch, chosen, options) {
   const named = chosen.map(({ name, file }) => ({ name: name.normalize().replaceAll("\\", "/"), file }));
   const files = named.filter(({ name }) => !isLitter(name));

@@ -6,37 +6,6 @@ use parking_lot::RwLock;
 
 use crate::{support::*, tus};
 
-/// A PostgreSQL and an S3 server of the test's own, to stop and start.
-struct Services(TempDir, String);
-
-impl Services {
-    fn start() -> Self {
-        let folder = temp_dir();
-        let variables = shell(&folder, "$PROJECT/scripts/services start .").succeeds();
-        Self(folder, variables)
-    }
-
-    fn run(&self, arguments: &str) {
-        shell(&self.0, &format!("$PROJECT/scripts/services {arguments}")).succeeds();
-    }
-
-    fn command(&self, setup: &str, arguments: &str) -> std::process::Command {
-        let place =
-            "--data-dir $(mktemp -d -p .) --index \"$BATCHVAULT_TEST_POSTGRES\" --packs $BATCHVAULT_TEST_S3/store";
-        shell(&self.0, &format!("{}\n{setup}\nexec $BATCHVAULT {arguments} {place}", self.1))
-    }
-
-    fn serve(&self) -> Process {
-        Process::spawn(self.command("", "serve --sweep-seconds 1").env("BATCHVAULT_ADMIN_TOKEN", TOKEN))
-    }
-}
-
-impl Drop for Services {
-    fn drop(&mut self) {
-        self.run("stop .");
-    }
-}
-
 #[test]
 #[ignore = "needs PostgreSQL and MinIO installed"]
 fn three_servers_lose_nothing_while_one_is_killed_and_both_services_restart() {
@@ -169,16 +138,7 @@ fn tls_to_postgresql_takes_the_urls_that_psql_does() {
 #[ignore = "needs PostgreSQL and MinIO installed"]
 fn after_a_failover_the_servers_find_the_new_primary() {
     let services = Services::start();
-    let sql = |folder: &str, statements: &str| {
-        let psql = format!("psql -Atq -h 127.0.0.1 -p $(cat {folder}/postgres.port) -U batchvault postgres");
-        shell(&services.0, &format!("echo \"{statements}\" | {psql}")).succeeds()
-    };
-    let standby =
-        "mkdir standby; pg_basebackup -h 127.0.0.1 -p $(cat postgres.port) -U batchvault -R -c fast -D standby/postgres
-        chown -R --reference=postgres standby/postgres; chmod 700 standby/postgres; chmod o+x standby";
-    shell(&services.0, standby).succeeds();
-    services.run("start standby postgres");
-    let _stop = Finally(|| services.run("stop standby postgres"));
+    services.add_standby();
     let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let hosts =
         format!("127.0.0.1:$(cat standby/postgres.port),127.0.0.1:$(cat postgres.port),{}", hung.local_addr().unwrap());
@@ -187,9 +147,9 @@ fn after_a_failover_the_servers_find_the_new_primary() {
         [(); 2].map(|()| Process::spawn(services.command(&url, "serve").env("BATCHVAULT_ADMIN_TOKEN", TOKEN)));
     in_parallel(8, |thread| writer.store(&thread.to_string(), [("f", "before")]));
 
-    sql(".", "ALTER SYSTEM SET default_transaction_read_only = on; SELECT pg_reload_conf();");
+    services.sql(".", "ALTER SYSTEM SET default_transaction_read_only = on; SELECT pg_reload_conf();");
     eventually("it is not ready", || reader.get("/readyz").send().status == 503);
-    sql("standby", "SELECT pg_promote();");
+    services.sql("standby", "SELECT pg_promote();");
     eventually("writes go on", || writer.post("batches/0").files([("f", "after")]).send().status == 201);
     in_parallel(8, |thread| writer.store(&thread.to_string(), [("g", "after")]));
     eventually("it is ready", || reader.get("/readyz").send().status == 200);

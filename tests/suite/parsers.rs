@@ -1,4 +1,4 @@
-//! Seeded properties of the parsers that are ours. `fuzz/` runs the same ones on coverage-guided input.
+//! Seeded properties of the parsers that are ours. `tests/fuzz/` runs the same ones on coverage-guided input.
 
 use batchvault::{
     http::urls::escape,
@@ -9,7 +9,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use crate::support::*;
 
-#[path = "../../fuzz/properties.rs"]
+#[path = "../fuzz/properties.rs"]
 mod properties;
 
 fn seeded(cases: u32) -> ProptestConfig {

@@ -5,6 +5,7 @@ pub mod download;
 pub mod huge;
 pub mod integration;
 pub mod large;
+pub mod page;
 pub mod previews;
 pub mod records;
 pub mod scale;

@@ -26,7 +26,9 @@ async function grantFields({ collections = [], rights = [] } = {}) {
   const existing = (await getAll("/v1/session/collections")).map((item) => item.collection);
   const names = [...new Set(["*", ...existing, ...collections])];
   const collection = (name) =>
-    html`<${Check} name="collection" value=${name} label=${name === "*" ? "All, and later ones" : name} isOn=${collections.includes(name)} />`;
+    html`
+      <${Check} name="collection" value=${name} label=${name === "*" ? "All, and later ones" : name}
+        isOn=${collections.includes(name)} />`;
   const right = ([name, meaning]) =>
     html`<${Check} name="right" value=${name} label=${name} hint=${meaning} isOn=${rights.includes(name)} />`;
   return html`
@@ -78,14 +80,17 @@ async function rotateToken({ name }) {
     [7 * DAY, "7 days"],
     ...(isOwn(name) ? [] : [[0, "No time at all"]]),
   ];
-  const body = html`<${Field} label="The old secret goes on working for" name="overlap" options=${overlaps} hint="Its links and sessions end with it." />`;
+  const body = html`
+    <${Field} label="The old secret goes on working for" name="overlap" options=${overlaps}
+      hint="Its links and sessions end with it." />`;
   const submit = ({ overlap }) =>
     send("POST", `${tokenPath(name)}/rotate`, { json: { overlap_seconds: Number(overlap) } });
   await showSecret(await act({ title: `Give ${name} a new secret`, body, confirm: "Rotate", submit }));
 }
 
 function revokeToken({ name }) {
-  const body = `It stops working at once, with its links and sessions.${isOwn(name) ? " You are signed in with it." : ""}`;
+  const warning = isOwn(name) ? " You are signed in with it." : "";
+  const body = `It stops working at once, with its links and sessions.${warning}`;
   return act({
     title: `Revoke ${name}?`,
     body,
@@ -98,7 +103,9 @@ function revokeToken({ name }) {
 
 export function Tokens() {
   const buttons = (token) => html`
-    <${Button} aria-label="Rotate ${token.name}" disabled=${isExpired(token)} onClick=${() => rotateToken(token)}>Rotate<//>
+    <${Button} aria-label="Rotate ${token.name}" disabled=${isExpired(token)} onClick=${() => rotateToken(token)}>
+      Rotate
+    <//>
     <${Button} class="danger" aria-label="Revoke ${token.name}" onClick=${() => revokeToken(token)}>Revoke<//>`;
   const columns = [
     { label: "Token", kind: "main", cell: ({ name }) => trailLink(name, name) },
@@ -119,15 +126,21 @@ export function Tokens() {
     { label: "", kind: "buttons", cell: buttons },
   ];
   return html`
-    <${Toolbar} text="A token is what a system signs in with."><${Button} class="solid" onClick=${createToken}>New token<//><//>
-    <${Table} label="Tokens" columns=${columns} list=${usePages(() => pages("/v1/tokens"))}><${Empty} title="No tokens" /><//>`;
+    <${Toolbar} text="A token is what a system signs in with.">
+      <${Button} class="solid" onClick=${createToken}>New token<//>
+    <//>
+    <${Table} label="Tokens" columns=${columns} list=${usePages(() => pages("/v1/tokens"))}>
+      <${Empty} title="No tokens" />
+    <//>`;
 }
 
 const rolePath = (group) => `/v1/roles/${encodeURIComponent(group)}`;
 
 async function editRole(role) {
   const body = html`
-    ${!role && html`<${Field} label="Group" name="group" required hint="Exactly as your identity provider names it." />`}
+    ${
+      !role && html`<${Field} label="Group" name="group" required hint="Exactly as your identity provider names it." />`
+    }
     ${await grantFields(role)}`;
   const submit = async (values) => {
     if (!role && (await get(rolePath(values.group)).catch(unlessMissing)))
@@ -158,7 +171,9 @@ export function Roles() {
     { label: "", kind: "buttons", cell: buttons },
   ];
   return html`
-    <${Toolbar} text="A role says what the members of a group may do."><${Button} class="solid" onClick=${() => editRole()}>New role<//><//>
+    <${Toolbar} text="A role says what the members of a group may do.">
+      <${Button} class="solid" onClick=${() => editRole()}>New role<//>
+    <//>
     <${Table} label="Roles" columns=${columns} list=${usePages(() => pages("/v1/roles"))}>
       <${Empty} title="No roles yet">People who sign in through your identity provider need one.<//>
     <//>`;
@@ -182,7 +197,9 @@ function endSessions({ id, actor, person }) {
 
 export function Sessions() {
   const end = (item) =>
-    html`<${Button} class="danger" aria-label="End the session of ${actorName(item.actor)}" onClick=${() => endSessions(item)}>End<//>`;
+    html`
+      <${Button} class="danger" aria-label="End the session of ${actorName(item.actor)}"
+        onClick=${() => endSessions(item)}>End<//>`;
   const columns = [
     { label: "Who", kind: "main", cell: ({ actor }) => trailLink(actor, actorName(actor)) },
     { label: "From", cell: (item) => item.address },
@@ -192,5 +209,7 @@ export function Sessions() {
   ];
   return html`
     <${Toolbar} text="Everyone who is signed in to this page." />
-    <${Table} label="Sessions" columns=${columns} list=${usePages(() => pages("/v1/sessions"))}><${Empty} title="No sessions" /><//>`;
+    <${Table} label="Sessions" columns=${columns} list=${usePages(() => pages("/v1/sessions"))}>
+      <${Empty} title="No sessions" />
+    <//>`;
 }

@@ -9,8 +9,10 @@ import { act, tell } from "../../parts/dialog.js";
 import { Table } from "../../parts/lists.js";
 
 export function Findings({ items, total = items.length }) {
-  const line = ({ finding, collection, batch, name, cause }) =>
-    html`<li>${[finding.replace("_", " "), [collection, batch, name].filter(Boolean).join(" / "), cause].filter(Boolean).join(": ")}</li>`;
+  const line = ({ finding, collection, batch, name, cause }) => {
+    const place = [collection, batch, name].filter(Boolean).join(" / ");
+    return html`<li>${[finding.replace("_", " "), place, cause].filter(Boolean).join(": ")}</li>`;
+  };
   return (
     total > 0 &&
     html`<ul>${items.map(line)}${total > items.length && html`<li>and ${number(total - items.length)} more</li>`}</ul>`
@@ -41,7 +43,8 @@ export async function takeBackup() {
 
 function adopt() {
   const body =
-    "Do this only if this store replaces the one that made these backups, as after a move or a rollback. This store will then prune them, and the other can no longer back up there.";
+    "Do this only if this store replaces the one that made these backups, as after a move or a rollback. " +
+    "This store will then prune them, and the other can no longer back up there.";
   const submit = () => send("POST", "/v1/backups/adopt");
   return act({
     title: "Take the repository over?",
@@ -54,7 +57,9 @@ function adopt() {
 }
 
 async function takeSnapshot() {
-  const body = html`<${Field} label="Name" name="name" required placeholder="2026-q1" hint="It keeps its files, erased ones too, until it is deleted." />`;
+  const body = html`
+    <${Field} label="Name" name="name" required placeholder="2026-q1"
+      hint="It keeps its files, erased ones too, until it is deleted." />`;
   const taken = await act({
     title: "Take a snapshot",
     body,
@@ -75,12 +80,14 @@ function deleteSnapshot({ name }) {
   });
 }
 
+const lacks = ({ lacking_count }) =>
+  lacking_count > 0 && html`<${Badge} kind="warning">lacks ${count(lacking_count, "file")}<//>`;
+
 const HOLDINGS = [
   { label: "Taken", cell: (item) => time(item.created_at) },
   {
     label: "Has",
-    cell: (item) =>
-      html`${totals(item)} ${item.lacking_count > 0 && html`<${Badge} kind="warning">lacks ${count(item.lacking_count, "file")}<//>`}`,
+    cell: (item) => [totals(item), lacks(item)],
   },
 ];
 
@@ -93,24 +100,38 @@ function BackupTable() {
   return html`
     <div class="toolbar">
       <h2>In the repository</h2>
-      <div class="actions"><${Button} onClick=${adopt}>Take over<//><${Button} class="solid" onClick=${takeBackup}>Back up now<//></div>
+      <div class="actions">
+        <${Button} onClick=${adopt}>Take over<//><${Button} class="solid" onClick=${takeBackup}>Back up now<//>
+      </div>
     </div>
-    <${Table} label="Backups" columns=${columns} list=${usePages(() => pages("/v1/backups"))}><${Empty} title="No backup yet" /><//>`;
+    <${Table} label="Backups" columns=${columns} list=${usePages(() => pages("/v1/backups"))}>
+      <${Empty} title="No backup yet" />
+    <//>`;
 }
 
 export function Backups() {
-  const none = html`<${Empty} title="This server takes no backups">Start it with --backup-to, and a folder or a bucket somewhere else.<//>`;
+  const none = html`
+    <${Empty} title="This server takes no backups">
+      Start it with --backup-to, and a folder or a bucket somewhere else.
+    <//>`;
   const remove = (snapshot) =>
-    html`<${Button} class="danger" aria-label="Delete ${snapshot.name}" onClick=${() => deleteSnapshot(snapshot)}>Delete<//>`;
+    html`
+      <${Button} class="danger" aria-label="Delete ${snapshot.name}" onClick=${() => deleteSnapshot(snapshot)}>
+        Delete
+      <//>`;
   const columns = [
     { label: "Snapshot", kind: "main", cell: (snapshot) => snapshot.name },
     ...HOLDINGS,
     { label: "", kind: "buttons", cell: remove },
   ];
   return html`
-    <${Loaded} from=${useLoad((signal) => get("/v1/status", signal))}>${(status) => (status.has_repository ? html`<${BackupTable} />` : none)}<//>
+    <${Loaded} from=${useLoad((signal) => get("/v1/status", signal))}>
+      ${(status) => (status.has_repository ? html`<${BackupTable} />` : none)}
+    <//>
     <div class="toolbar"><h2>Snapshots</h2><${Button} onClick=${takeSnapshot}>Take a snapshot<//></div>
     <${Table} label="Snapshots" columns=${columns} list=${usePages(() => pages("/v1/snapshots"))}>
-      <${Empty} title="No snapshots">A snapshot is the store at one instant, with tables that DuckDB and Spark can read.<//>
+      <${Empty} title="No snapshots">
+        A snapshot is the store at one instant, with tables that DuckDB and Spark can read.
+      <//>
     <//>`;
 }

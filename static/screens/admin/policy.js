@@ -124,7 +124,8 @@ function Declarations({ declared }) {
     <div class="declaration">
       <${Field} label="Attribute" name="declared" value=${name} />
       <${Field} label="Type" name="type" options=${TYPES} value=${type} />
-      <${Field} label="Need" name="need" options=${["optional", "required"]} value=${required ? "required" : "optional"} />
+      <${Field} label="Need" name="need" options=${["optional", "required"]}
+        value=${required ? "required" : "optional"} />
     </div>`;
   return html`
     <${Card} title="Declared attributes">
@@ -140,7 +141,10 @@ async function deleteCollection({ collection }) {
     return { trash_count, trash_bytes };
   };
   const describe = ({ trash_count, trash_bytes }) => html`
-    ${trash_count > 0 && html`<p>This erases the ${count(trash_count, "batch")} (${size(trash_bytes)}) in its trash for good.</p>`}
+    ${
+      trash_count > 0 &&
+      html`<p>This erases the ${count(trash_count, "batch")} (${size(trash_bytes)}) in its trash for good.</p>`
+    }
     <p>Its policy and its counters are erased. Its audit trail stays.</p>`;
   const submit = ({ trash_count }) => send("DELETE", collectionPath(collection) + (trash_count ? "?purge=true" : ""));
   if (await actOnFacts({ title: `Delete ${collection}?`, survey, describe, confirm: "Delete collection", submit }))
@@ -152,24 +156,31 @@ export function Policy({ policy }) {
   const number = (name) => {
     const { label, hint, unit, required } = NUMBERS[name];
     const value = policy[name] === null ? "" : policy[name] / unit;
-    return html`<${Field} label=${label} hint=${hint} name=${name} type="number" min="0" step=${unit > 1 ? "any" : 1} required=${required} value=${value} />`;
+    return html`
+      <${Field} label=${label} hint=${hint} name=${name} type="number" min="0" step=${unit > 1 ? "any" : 1}
+        required=${required} value=${value} />`;
   };
+  const check = (name) => html`<${Check} name=${name} label=${SWITCHES[name].label} isOn=${policy[name]} />`;
   const fields = JSON.stringify(Object.keys(MEANINGS).map((name) => policy[name]));
   return html`
     <${Form} key=${fields} class="stack narrow" onValues=${(values) => save(values, policy).catch(complain)}>
-      <${Card} title="Retention"><div class="pairs">${["retain_seconds", "ttl_seconds", "trash_seconds", "keep_versions"].map(number)}</div><//>
+      <${Card} title="Retention">
+        <div class="pairs">${["retain_seconds", "ttl_seconds", "trash_seconds", "keep_versions"].map(number)}</div>
+      <//>
       <${Card} title="Storage and audit">
         <p class="quiet">It stores ${size(policy.stored_bytes)}, and ${size(policy.trash_bytes)} in the trash.</p>
         <div class="pairs">
           ${number("quota_bytes")}
-          <${Field} label="Encoding of names in uploads" name="charset" value=${policy.charset} hint="Empty is UTF-8. Old systems may need gbk or cp850." />
+          <${Field} label="Encoding of names in uploads" name="charset" value=${policy.charset}
+            hint="Empty is UTF-8. Old systems may need gbk or cp850." />
         </div>
-        ${Object.entries(SWITCHES).map(([name, { label }]) => html`<${Check} name=${name} label=${label} isOn=${policy[name]} />`)}
+        ${Object.keys(SWITCHES).map(check)}
       <//>
       <${Declarations} declared=${policy.attributes} />
       <div class="heading">
         <button class="solid">Save the policy</button>
-        <${Button} class="danger" disabled=${policy.batch_count > 0} title="It must have no batches" onClick=${() => deleteCollection(policy)}>Delete the collection<//>
+        <${Button} class="danger" disabled=${policy.batch_count > 0} title="It must have no batches"
+          onClick=${() => deleteCollection(policy)}>Delete the collection<//>
       </div>
     <//>`;
 }

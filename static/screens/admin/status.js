@@ -94,18 +94,22 @@ function SweepFigures({ report }) {
     ...Object.entries(figures).map(([name, figure]) => [name, number(figure)]),
     ["Space freed", size(report.freed_bytes)],
   ];
-  return html`<${Facts} pairs=${[...pairs, ...report.failures.map(({ worker, error }) => [`Failed in ${worker}`, error])]} />`;
+  return html`
+    <${Facts} pairs=${[...pairs, ...report.failures.map(({ worker, error }) => [`Failed in ${worker}`, error])]} />`;
 }
 
 async function sweep() {
   const due = await send("POST", "/v1/sweep?dry_run=true");
-  const body = html`<p>This does at once what the server would do in the background. Due now:</p><${SweepFigures} report=${due} />`;
+  const body = html`
+    <p>This does at once what the server would do in the background. Due now:</p><${SweepFigures} report=${due} />`;
   const report = await act({ title: "Sweep now", body, confirm: "Sweep", submit: () => send("POST", "/v1/sweep") });
   if (report) await tell("The sweep has finished", html`<${SweepFigures} report=${report} />`);
 }
 
 function replay({ name, collection, last_seq }) {
-  const body = html`<${Field} label="Go on after the entry" name="after" type="number" min="0" required value=${last_seq} hint="It has come to entry ${last_seq} of the log of ${collection}. With 0, it does everything again." />`;
+  const body = html`
+    <${Field} label="Go on after the entry" name="after" type="number" min="0" required value=${last_seq}
+      hint="It has come to entry ${last_seq} of the log of ${collection}. With 0, it does everything again." />`;
   const submit = ({ after }) =>
     send("POST", `/v1/hooks/${encodeURIComponent(name)}/replay`, { json: { collection, after: Number(after) } });
   return act({ title: `Run ${name} again`, body, confirm: "Replay", submit });

@@ -26,7 +26,8 @@ function write(event, batch) {
   ];
   const files = filesOf(event, null, counts.renamed ? undefined : total);
   const named = files && ` (${counts.renamed ? "old and new names: " : ""}${files})`;
-  return html`${dates && !dates.before ? "created" : `made version ${event.version} of`} ${batch}${parts.some(Boolean) && `: ${and(parts)}`}${named}`;
+  const verb = dates && !dates.before ? "created" : `made version ${event.version} of`;
+  return html`${verb} ${batch}${parts.some(Boolean) && `: ${and(parts)}`}${named}`;
 }
 
 function read(event, batch) {
@@ -95,8 +96,14 @@ const grant =
   (words) =>
   ({ detail }) => {
     const { name, group, rights, collections } = JSON.parse(detail);
-    return `${words} ${name ?? group}, with ${and(rights)} in ${collections.includes("*") ? "all collections" : and(collections)}`;
+    const where = collections.includes("*") ? "all collections" : and(collections);
+    return `${words} ${name ?? group}, with ${and(rights)} in ${where}`;
   };
+
+function refused(event, batch) {
+  const how = event.detail ? "stopped by a failure of" : "turned down by";
+  return html`had an upload${event.batch && html` to ${batch}`} ${how} the gate ${event.hook}`;
+}
 
 const date = (text) => (Number.isNaN(Date.parse(text)) ? null : time(text));
 const about = (words) => (event) => `${words} ${event.detail ?? ""}`.trim();
@@ -137,13 +144,10 @@ export const ACTIONS = {
   denied: [
     "Denials",
     (event, batch) =>
-      html`was denied ${attempt(event)}${event.batch && html` on ${batch}`}, for lack of the right ${event.right}${times(event)}`,
+      html`was denied ${attempt(event)}${event.batch && html` on ${batch}`}, for lack of the
+      right ${event.right}${times(event)}`,
   ],
-  refused: [
-    "Refused uploads",
-    (event, batch) =>
-      html`had an upload${event.batch && html` to ${batch}`} ${event.detail ? "stopped by a failure of" : "turned down by"} the gate ${event.hook}`,
-  ],
+  refused: ["Refused uploads", refused],
   damage: [
     "Damage",
     (event, batch) => html`found damage${event.batch && html` in ${batch}`}: ${and([filesOf(event), event.detail])}`,

@@ -55,9 +55,12 @@ function Event({ event, showsCollection }) {
     <li>
       <p>
         ${event.via === "link" && "Someone with a link from "}${who(actor, actorName(actor))}
-        ${on_behalf_of && html`, for ${who(on_behalf_of, on_behalf_of)},`}${" "}${sentence}.${reason && ` Reason: “${reason}”`}
+        ${on_behalf_of && html`, for ${who(on_behalf_of, on_behalf_of)},`}
+        ${" "}${sentence}.${reason && ` Reason: “${reason}”`}
       </p>
-      <p class="quiet" title=${event.request_id && `Request ${event.request_id}`}>${facts.filter(Boolean).join(" · ")}</p>
+      <p class="quiet" title=${event.request_id && `Request ${event.request_id}`}>
+        ${facts.filter(Boolean).join(" · ")}
+      </p>
     </li>`;
 }
 
@@ -66,9 +69,16 @@ async function showProof(collection) {
   await tell(
     "Proof of this trail",
     html`
-    <p>Keep this checkpoint where no operator can change it. Later, it proves that no entry up to here was changed or dropped.</p>
+    <p>
+      Keep this checkpoint where no operator can change it. Later, it proves that no entry up to here was changed or
+      dropped.
+    </p>
     <${Copyable} label="Checkpoint" value="${seq}:${hash}" />
-    <p><a href="${logPath(collection)}/export" download="${collection ?? "store"}.jsonl">Download the whole log</a>, and check it with <code>batchvault audit verify</code>.</p>`,
+    <p>
+      <a href="${logPath(collection)}/export" download="${collection ?? "store"}.jsonl">
+        Download the whole log
+      </a>, and check it with <code>batchvault audit verify</code>.
+    </p>`,
   );
 }
 
@@ -80,7 +90,8 @@ function Exports({ logs, filter }) {
       <span class="actions"><${Buttons} collection=${collection} href=${csv(collection)} /></span>
     </li>`;
   if (logs.length === 1) return html`<${Buttons} collection=${logs[0]} href=${csv(logs[0])} />`;
-  return html`<${Button} onClick=${() => tell("Export each log", html`<ul class="stack">${logs.map(row)}</ul>`)}>Export<//>`;
+  return html`
+    <${Button} onClick=${() => tell("Export each log", html`<ul class="stack">${logs.map(row)}</ul>`)}>Export<//>`;
 }
 
 const Buttons = ({ collection, href }) => html`
@@ -94,6 +105,10 @@ function Events({ logs, collection, batch, parameters, place }) {
   const list = usePages(() => merged(logs, filter), "events", place);
   useReturn(list.isStarted);
   const here = (changes) => link({ collection, batch }, { ...values, tab: "audit", ...changes });
+  const chip = html`
+    <div class="actions chips">
+      <a class="chip" href=${here({ actor: null })} aria-label="Remove the filter by ${actor}">by ${actor} ×</a>
+    </div>`;
   const why = name
     ? "The name must be whole and in the same letter case, and an entry names only its first 100 files."
     : "Reads are recorded only where the collection's policy says so.";
@@ -103,14 +118,17 @@ function Events({ logs, collection, batch, parameters, place }) {
   return html`
     <${Form} class="filters" role="search" onValues=${(typed) => go(here(typed))}>
       <${Field} label="Who" name="who" type="search" value=${who} placeholder="A person or a token" isFirst />
-      ${!batch && html`<${Field} label="Batch id" name="id" type="search" value=${values.id} placeholder="A deleted one too" />`}
+      ${
+        !batch &&
+        html`<${Field} label="Batch id" name="id" type="search" value=${values.id} placeholder="A deleted one too" />`
+      }
       <${Field} label="File name" name="name" type="search" value=${name} />
       <${Field} label="What" name="action" options=${actions} value=${action} />
       <${Field} label="From" name="from" type="date" value=${from} />
       <${Field} label="To" name="to" type="date" value=${to} />
       <button class="solid">Filter</button>
     <//>
-    ${actor && html`<div class="actions chips"><a class="chip" href=${here({ actor: null })} aria-label="Remove the filter by ${actor}">by ${actor} ×</a></div>`}
+    ${actor && chip}
     <${Toolbar} text="Newest first"><${Exports} logs=${logs} filter=${filter} /><//>
     ${list.items.length > 0 && html`<ol class="events">${list.items.map(event)}</ol>`}
     <${ListEnd} list=${list}><${Empty} title="Nothing is recorded">${why}<//><//>`;

@@ -56,7 +56,8 @@ export function Details({ batch, file, isPinned, linkTo, close }) {
         <div class="actions">
           <${Button} onClick=${() => showHistory(batch, file)}>History<//>
           ${may("write") && changes}
-          ${can("delete", batch.collection) && html`<${Button} class="danger" onClick=${async () => (await purgeFile(batch, file.name)) && close()}>Purge<//>`}
+          <${Button} when=${can("delete", batch.collection)} class="danger"
+            onClick=${async () => (await purgeFile(batch, file.name)) && close()}>Purge<//>
         </div>
       <//>
       <${Card} title="File attributes" actions=${edit}><${Attributes} of=${file.attributes} /><//>

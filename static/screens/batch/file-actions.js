@@ -27,12 +27,13 @@ export function renameFile(batch, file) {
     await change(batch, { rename: { [file.name]: name } }, clash);
     return name;
   };
-  const body = html`<${Field} label="New name" name="name" value=${file.name} required hint="A slash puts it in a folder." />`;
+  const body = html`
+    <${Field} label="New name" name="name" value=${file.name} required hint="A slash puts it in a folder." />`;
   return act({ title: `Rename ${file.name}`, body, confirm: "Rename", submit });
 }
 
 export async function removeFiles(batch, files) {
-  const body = `The new version will not have ${someOf(namesOf(files))}. Earlier versions keep ${files.length > 1 ? "them" : "it"}.`;
+  const body = `The new version will not have ${someOf(namesOf(files))}. Earlier versions stay as they are.`;
   let before = batch.version;
   const clash = (current) => {
     before = current.version;
@@ -50,7 +51,8 @@ function Destination({ source, collections }) {
   const [collection, setCollection] = useState(collections.includes(source) ? source : collections[0]);
   const loadPolicy = (signal) => can("read", collection) && get(collectionPath(collection), signal);
   const declared = Object.keys(useLoad(loadPolicy, collection).value?.attributes ?? {});
-  const editor = html`<h3>Attributes of the new batch</h3><${AttributeEditor} key=${collection} of=${{}} offered=${declared} />`;
+  const editor = html`
+    <h3>Attributes of the new batch</h3><${AttributeEditor} key=${collection} of=${{}} offered=${declared} />`;
   return html`
     <${BatchField} label="To the batch" collection=${collection} required>${declared.length > 0 && editor}<//>
     <${Field} label="In the collection" name="collection" options=${collections} value=${collection}

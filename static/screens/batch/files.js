@@ -43,25 +43,27 @@ function useSelection(batch, files) {
 function SelectionActions({ batch, selection: { files, clear }, mayEdit }) {
   const andClear = (action) => async () => (await action(batch, files)) && clear();
   return html`
-    <strong role="status">${number(files.length)} selected</strong>
-    <${Button} busy="Preparing…" onClick=${() => downloadSome(batch, files, "archive")}>Download as zip<//>
-    <${Button} busy="Preparing…" onClick=${() => downloadSome(batch, files, "pdf")}>Download as PDF<//>
-    <${CopyButton} mayMove=${mayEdit} onClick=${andClear((...both) => copyFiles(...both, mayEdit))} />
-    ${mayEdit && files.length === 1 && html`<${Button} onClick=${andClear(() => renameFile(batch, files[0]))}>Rename<//>`}
-    ${mayEdit && html`<${Button} onClick=${() => editAttributes(batch, files)}>Edit attributes<//>`}
-    ${mayEdit && html`<${Button} class="danger" onClick=${andClear(removeFiles)}>Remove<//>`}`;
+    <div class="actions chosen">
+      <strong role="status">${number(files.length)} selected</strong>
+      <${Button} busy="Preparing…" onClick=${() => downloadSome(batch, files, "archive")}>Download as zip<//>
+      <${Button} busy="Preparing…" onClick=${() => downloadSome(batch, files, "pdf")}>Download as PDF<//>
+      <${Button} when=${canSomewhere("append")} onClick=${andClear(() => copyFiles(batch, files, mayEdit))}>
+        ${mayEdit ? "Move or copy" : "Copy"}
+      <//>
+      <${Button} when=${mayEdit && files.length === 1} onClick=${andClear(() => renameFile(batch, files[0]))}>Rename<//>
+      <${Button} when=${mayEdit} onClick=${() => editAttributes(batch, files)}>Edit attributes<//>
+      <${Button} when=${mayEdit} class="danger" onClick=${andClear(removeFiles)}>Remove<//>
+    </div>`;
 }
-
-const CopyButton = ({ mayMove, onClick }) =>
-  canSomewhere("append") && html`<${Button} onClick=${onClick}>${mayMove ? "Move or copy" : "Copy"}<//>`;
 
 function Side({ batch, policy, isPinned }) {
   const [replaces, setReplaces] = useState(false);
   const may = (right) => !isPinned && can(right, batch.collection);
   const edit = may("write") && html`<${Button} onClick=${() => editAttributes(batch, null, policy)}>Edit<//>`;
+  const onSwitch = (event) => setReplaces(event.target.checked);
   const zone = html`
     <${DropZone} onFiles=${(files) => startUpload(batch, files, { keepsBoth: !replaces })}>
-      ${may("write") && html`<${Check} label="Replace files of the same name" onChange=${(event) => setReplaces(event.target.checked)} />`}
+      ${may("write") && html`<${Check} label="Replace files of the same name" onChange=${onSwitch} />`}
     <//>`;
   return html`
     <div class="side">
@@ -89,17 +91,26 @@ export function Files({ current: batch, policy, isPinned, parameters, place }) {
       <div class="actions">
         <input type="search" aria-label="Find by name" placeholder="Find by name" value=${wanted}
           onInput=${(event) => setWanted(event.target.value)} />
-        <span class="quiet" role="status">${wanted ? `${number(files.length)} of ` : ""}${count(batch.files.length, "file")}</span>
-        <button type="button" onClick=${hasAny ? selection.clear : selection.all}>${hasAny ? "Clear" : "Select all"}</button>
+        <span class="quiet" role="status">
+          ${wanted ? `${number(files.length)} of ` : ""}${count(batch.files.length, "file")}
+        </span>
+        <button type="button" onClick=${hasAny ? selection.clear : selection.all}>
+          ${hasAny ? "Clear" : "Select all"}
+        </button>
       </div>
-      ${hasAny && html`<div class="actions chosen"><${SelectionActions} batch=${batch} selection=${selection} mayEdit=${mayEdit} /></div>`}
+      ${hasAny && html`<${SelectionActions} batch=${batch} selection=${selection} mayEdit=${mayEdit} />`}
     </div>
     <${Gallery} batch=${batch} files=${files} selection=${selection} linkTo=${linkTo} opened=${opened} />
     ${files.length === 0 && html`<${Empty} title="No name has that in it" />`}`;
   return html`
     <div class="files">
-      <section aria-label="Files">${batch.files.length ? bar : html`<${Empty} title="This version has no files" />`}</section>
+      <section aria-label="Files">
+        ${batch.files.length ? bar : html`<${Empty} title="This version has no files" />`}
+      </section>
       <${Side} batch=${batch} policy=${policy} isPinned=${isPinned} />
     </div>
-    ${opened && html`<${Viewer} batch=${batch} files=${files} parameters=${parameters} linkTo=${linkTo} isPinned=${isPinned} />`}`;
+    ${
+      opened &&
+      html`<${Viewer} batch=${batch} files=${files} parameters=${parameters} linkTo=${linkTo} isPinned=${isPinned} />`
+    }`;
 }

@@ -34,7 +34,9 @@ function Thumbnail({ batch, file }) {
   if (isFailed) return !isOffline.value && html`<${TypeIcon} ...${file} />`;
   return (
     version &&
-    html`<img src=${filePath(batch, "thumbnails", file.name, { version, size: 320 })} alt="" draggable=${false} onError=${onError} />`
+    html`
+      <img src=${filePath(batch, "thumbnails", file.name, { version, size: 320 })} alt="" draggable=${false}
+        onError=${onError} />`
   );
 }
 
@@ -49,16 +51,22 @@ function Tile({ batch, file, position, href, selection }) {
   };
   return html`
     <li class="tile">
-      <a href=${href} title=${file.name} data-position=${position} onKeyDown=${(event) => event.key === " " && selectInstead(event)}
+      <a href=${href} title=${file.name} data-position=${position}
+        onKeyDown=${(event) => event.key === " " && selectInstead(event)}
         onClick=${(event) => event.shiftKey && selectInstead(event)}>
         <span class="frame">
-          ${hasThumbnail(file) ? html`<${Thumbnail} key=${file.blake3} batch=${batch} file=${file} />` : html`<${TypeIcon} ...${file} />`}
+          ${
+            hasThumbnail(file)
+              ? html`<${Thumbnail} key=${file.blake3} batch=${batch} file=${file} />`
+              : html`<${TypeIcon} ...${file} />`
+          }
           ${mark && html`<span class="badge">${mark}</span>`}
         </span>
         <span class="name"><bdi>${file.name}</bdi></span>
         <span class="quiet">${size(file.size)}</span>
       </a>
-      <input type="checkbox" checked=${selection.names.has(file.name)} aria-label="Select ${file.name}" onClick=${select} />
+      <input type="checkbox" checked=${selection.names.has(file.name)} aria-label="Select ${file.name}"
+        onClick=${select} />
     </li>`;
 }
 
@@ -92,6 +100,8 @@ export function Gallery({ batch, files, selection, linkTo, opened }) {
     paddingBottom: `${below}px`,
   };
   const tile = (file, offset) =>
-    html`<${Tile} key=${file.name} batch=${batch} file=${file} position=${first + offset} href=${linkTo(file.name)} selection=${selection} />`;
+    html`
+      <${Tile} key=${file.name} batch=${batch} file=${file} position=${first + offset} href=${linkTo(file.name)}
+        selection=${selection} />`;
   return html`<ul class="gallery" style=${style} ...${properties}>${files.slice(first, end).map(tile)}</ul>`;
 }

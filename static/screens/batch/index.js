@@ -53,12 +53,15 @@ function Heading({ current: batch, isPinned }) {
     <div class="heading">
       <div>
         <h1>${batch.batch}</h1>
-        <p class="quiet">${facts.join(" · ")} ${badges.filter(Boolean).map((text) => html`<${Badge} kind="warning">${text}<//>`)}</p>
+        <p class="quiet">
+          ${facts.join(" · ")} ${badges.filter(Boolean).map((text) => html`<${Badge} kind="warning">${text}<//>`)}
+        </p>
       </div>
       <div class="actions">
         ${batch.file_count > 0 && downloads}
-        ${(may("retain") || (may("write") && !batch.hold)) && html`<${Button} onClick=${() => holdBatch(batch)}>Hold<//>`}
-        ${may("delete") && html`<${Button} class="danger" disabled=${batch.hold || isRetained} onClick=${() => deleteBatch(batch)}>Delete<//>`}
+        <${Button} when=${may("retain") || (may("write") && !batch.hold)} onClick=${() => holdBatch(batch)}>Hold<//>
+        <${Button} when=${may("delete")} class="danger" disabled=${batch.hold || isRetained}
+          onClick=${() => deleteBatch(batch)}>Delete<//>
       </div>
     </div>`;
 }
@@ -70,7 +73,7 @@ function Pinned({ current: batch, policy, parameters }) {
     <div class="banner">
       <span>You are looking at version ${batch.version}${when}.</span>
       <a href=${link(batch)}>Go to the current one</a>
-      ${can("write", batch.collection) && html`<${Button} onClick=${restore}>Restore this version<//>`}
+      <${Button} when=${can("write", batch.collection)} onClick=${restore}>Restore this version<//>
     </div>`;
 }
 
@@ -104,5 +107,9 @@ export function BatchScreen(at) {
     ${current ? html`<${Heading} ...${loaded} />` : html`<div class="heading"><h1>${batch}</h1></div>`}
     ${isPinned && html`<${Pinned} ...${loaded} parameters=${parameters} />`}
     <${Tabs} label="Batch" ...${choice} href=${(tab) => link({ collection, batch }, { tab })} />
-    ${choice.open ? html`<${choice.open.screen} ...${at} ...${loaded} />` : html`<${Empty} title="You may not see this batch" />`}`;
+    ${
+      choice.open
+        ? html`<${choice.open.screen} ...${at} ...${loaded} />`
+        : html`<${Empty} title="You may not see this batch" />`
+    }`;
 }

@@ -46,6 +46,8 @@ export async function makeLink(batch, name) {
     "The link is ready",
     html`
     <${Copyable} label="Link" value=${made.url} />
-    <p>It expires on <strong>${time(made.expires_at)}</strong>${why}. It stops earlier if your access is withdrawn.</p>`,
+    <p>
+      It expires on <strong>${time(made.expires_at)}</strong>${why}. It stops earlier if your access is withdrawn.
+    </p>`,
   );
 }

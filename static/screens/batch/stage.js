@@ -12,7 +12,10 @@ export const isPicture = ({ content_type }) => /^(image\/(?!svg)|application\/pd
 
 function NoPreview({ batch, file, why = "This kind of file cannot be shown here." }) {
   const href = filePath(batch, "files", file.name, { version: batch.version });
-  return html`<div class="state"><${TypeIcon} ...${file} /><p>${why}</p><a class="button solid" href=${href} download>Download it</a></div>`;
+  return html`
+    <div class="state">
+      <${TypeIcon} ...${file} /><p>${why}</p><a class="button solid" href=${href} download>Download it</a>
+    </div>`;
 }
 
 /** A picture or a video does not say why it failed, so this asks for it once more. */
@@ -63,7 +66,8 @@ function Picture({ sources, label, view: { magnification, quarterTurns }, zoom, 
   };
   return html`
     ${!isLoaded && html`<${Loading} />`}
-    <div class="canvas" ref=${canvas} hidden=${!isLoaded} onDblClick=${() => zoom(magnification > 1 ? 0 : 3)} onPointerMove=${drag} onWheel=${onWheel}>
+    <div class="canvas" ref=${canvas} hidden=${!isLoaded} onDblClick=${() => zoom(magnification > 1 ? 0 : 3)}
+      onPointerMove=${drag} onWheel=${onWheel}>
       <img src=${source} alt=${label} draggable=${false} onLoad=${onLoad}
         onError=${() => (sources.isNative && source !== sources.detailed ? setDetailed(true) : onError(source))} />
     </div>`;
@@ -82,7 +86,9 @@ export function Stage({ batch, file, page, view, zoom }) {
   };
   if (failed) return html`<${Diagnosis} batch=${batch} file=${file} source=${failed} retry=${retry} />`;
   if (kind === "video" || kind === "audio") {
-    return html`<${kind} src=${original} controls preload="metadata" aria-label=${file.name} onError=${() => setFailed(original)} />`;
+    return html`
+      <${kind} src=${original} controls preload="metadata" aria-label=${file.name}
+        onError=${() => setFailed(original)} />`;
   }
   if (!isPicture(file)) return html`<${NoPreview} batch=${batch} file=${file} />`;
   const isNative = SHOWN_BY_BROWSERS.test(file.content_type);

@@ -15,7 +15,10 @@ import { notify } from "../../parts/notices.js";
 function aboutPruning({ keep_versions, trash_seconds }) {
   if (!keep_versions) return "The versions since then are all kept.";
   const when = trash_seconds ? `${period(trash_seconds)} after it was superseded` : "at once";
-  return `This collection keeps ${count(keep_versions, "version")} of a batch's files. An older one is erased ${when}, with the files that only it has, unless a hold or retention stands.`;
+  return (
+    `This collection keeps ${count(keep_versions, "version")} of a batch's files. An older one is erased ` +
+    `${when}, with the files that only it has, unless a hold or retention stands.`
+  );
 }
 
 /** `current` is the batch as the user has seen it. */
@@ -24,7 +27,10 @@ export async function restoreVersion(current, version, policy) {
   const submit = () =>
     change(seen, { restore: version }, (now) => {
       seen = now;
-      return `Someone has changed the batch meanwhile, and it is now at version ${now.version}. Restoring would undo that change too.`;
+      return (
+        `Someone has changed the batch meanwhile, and it is now at version ${now.version}. ` +
+        `Restoring would undo that change too.`
+      );
     }).catch((error) => Promise.reject(Object.assign(error, error.current && { confirm: "Restore anyway" })));
   const body = html`
     <p>Its files and attributes replace those of version ${current.version}, as a new version.</p>
@@ -77,13 +83,17 @@ export function Versions({ current: batch, policy }) {
     const restore = () => restoreVersion({ ...batch, version: list.items[0].version }, version, policy);
     const actions = html`
       <a class="button" href=${link(batch, { version })} aria-label="View version ${version}">View</a>
-      ${can("write", batch.collection) && html`<${Button} aria-label="Restore version ${version}" onClick=${restore}>Restore<//>`}`;
+      <${Button} when=${can("write", batch.collection)} aria-label="Restore version ${version}" onClick=${restore}>
+        Restore
+      <//>`;
     return html`
       <li class="card" key=${version}>
         <div class="heading">
           <div>
             <h2>Version ${version} ${position === 0 && html`<${Badge}>Current<//>`}</h2>
-            <p class="quiet">${[time(item.at), actor(item), count(item.file_count, "file"), size(item.size)].join(" · ")}</p>
+            <p class="quiet">
+              ${[time(item.at), actor(item), count(item.file_count, "file"), size(item.size)].join(" · ")}
+            </p>
           </div>
           ${position > 0 && html`<div class="actions">${actions}</div>`}
         </div>

@@ -32,11 +32,17 @@ function useForeground(onKey) {
 }
 
 const Tool = ({ label, action, children }) =>
-  html`<button type="button" aria-label=${label} title=${label} aria-disabled=${!action} onClick=${() => action && action()}>${children}</button>`;
+  html`
+    <button type="button" aria-label=${label} title=${label} aria-disabled=${!action}
+      onClick=${() => action && action()}>${children}</button>`;
 
 function PageField({ page, pages, turnTo }) {
   const onChange = ({ target }) => turnTo(Math.min(pages, Math.max(1, Math.floor(target.value) || 1)));
-  return html`<label>Page <input key=${page} type="number" min="1" max=${pages} defaultValue=${page} onChange=${onChange} /> of ${number(pages)}</label>`;
+  return html`
+    <label>
+      Page <input key=${page} type="number" min="1" max=${pages} defaultValue=${page}
+      onChange=${onChange} /> of ${number(pages)}
+    </label>`;
 }
 
 export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
@@ -100,7 +106,8 @@ export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
       </div>`;
     return html`
       <div class="stage" tabindex="0" role="group" aria-label="Preview">
-        <${Stage} key="${name} ${file.blake3} ${page}" batch=${batch} file=${file} page=${page} view=${view} zoom=${zoom} />
+        <${Stage} key="${name} ${file.blake3} ${page}" batch=${batch} file=${file} page=${page} view=${view}
+          zoom=${zoom} />
       </div>
       <${Details} key=${name} batch=${batch} file=${file} isPinned=${isPinned} linkTo=${linkTo} close=${close} />
       <div class="tools">
@@ -111,7 +118,9 @@ export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
         </div>
         ${pages > 1 && paging} ${picture && zooming}
         <div class="actions">
-          ${file.content_type === "application/pdf" && html`<a class="button" href=${original} target="_blank">Open</a>`}
+          ${
+            file.content_type === "application/pdf" && html`<a class="button" href=${original} target="_blank">Open</a>`
+          }
           <a class="button" href=${original} download>Download</a>
           <${Button} onClick=${() => makeLink(batch, name)}>Share a link<//>
         </div>
@@ -120,6 +129,10 @@ export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
   return html`
     <div class="viewer" role="dialog" aria-label="Viewer" tabindex="-1" ref=${frame}>
       <div class="title"><h1>${name}</h1><${Tool} label="Close" action=${close}>×<//></div>
-      ${file ? content() : html`<${Empty} title="This version has no such file">It may have been renamed, moved or removed.<//>`}
+      ${
+        file
+          ? content()
+          : html`<${Empty} title="This version has no such file">It may have been renamed, moved or removed.<//>`
+      }
     </div>`;
 }

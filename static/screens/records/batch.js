@@ -16,7 +16,8 @@ function HoldsCard({ address, current }) {
   const hold = ({ name, reason, at, ...by }) => html`
     <li class="heading" key=${name}>
       <div><strong>${name}</strong><p>${reason}</p><p class="quiet">Set on ${time(at)} by ${actor(by)}</p></div>
-      ${mayRetain && html`<${Button} class="danger" aria-label="Release ${name}" onClick=${() => releaseHold(current, name)}>Release<//>`}
+      <${Button} when=${mayRetain} class="danger" aria-label="Release ${name}"
+        onClick=${() => releaseHold(current, name)}>Release<//>
     </li>`;
   const add = () => (current ? holdBatch(current) : holdBatches(address.collection, [address.batch]));
   const holds = current?.holds.length
@@ -24,7 +25,7 @@ function HoldsCard({ address, current }) {
     : html`<p class="quiet">None</p>`;
   const actions = html`
     <${Button} onClick=${add}>Add a hold<//>
-    ${!current && html`<${Button} onClick=${() => releaseFromId(address)}>Release a hold<//>`}`;
+    <${Button} when=${!current} onClick=${() => releaseFromId(address)}>Release a hold<//>`;
   const unseen = html`<p class="quiet">These apply to all that is under this id, in the trash too.</p>`;
   return html`<${Card} title="Holds" actions=${mayRetain && actions}>${current ? holds : unseen}<//>`;
 }
@@ -33,14 +34,16 @@ const tomorrow = () => dayOf(midnight(dayOf(new Date()), 1));
 
 function setDate(address, field, { title, text, value, ...input }) {
   const submit = ({ day }) => send("PATCH", batchPath(address), { json: { [field]: midnight(day) } });
-  const body = html`<p>${text}</p><${Field} label="Date" name="day" type="date" value=${dayOf(value)} required ...${input}
+  const body = html`
+    <p>${text}</p><${Field} label="Date" name="day" type="date" value=${dayOf(value)} required ...${input}
     hint="It counts from the start of that day, where you are." />`;
   return act({ title, body, confirm: "Save", submit, done: "Saved." });
 }
 
 async function extendRetention(address, current) {
   const lastDay = current?.retain_until && new Date(current.retain_until) - 1;
-  const body = html`<${Field} label="Retain until" name="day" type="date" required min=${tomorrow()} value=${dayOf(lastDay)}
+  const body = html`
+    <${Field} label="Retain until" name="day" type="date" required min=${tomorrow()} value=${dayOf(lastDay)}
     hint="Through the end of that day, where you are." />`;
   const until = await ask({
     title: "Extend the retention",
@@ -49,7 +52,9 @@ async function extendRetention(address, current) {
     submit: ({ day }) => midnight(day, 1),
   });
   if (!until) return;
-  const warning = `Nobody will be able to delete, purge or redact ${address.batch} before then, or to bring that date forward. Not even an administrator can.`;
+  const warning =
+    `Nobody will be able to delete, purge or redact ${address.batch} before then, ` +
+    `or to bring that date forward. Not even an administrator can.`;
   const submit = () => send("PATCH", batchPath(address), { json: { retain_until: until } });
   await act({ title: `Retain until ${time(until)}?`, body: warning, confirm: "Retain", isDangerous: true, submit });
 }
@@ -84,10 +89,10 @@ function DatesCard({ address, current }) {
     <${Card} title="Retention">
       ${facts && html`<${Facts} pairs=${facts} />`}
       <div class="actions">
-        ${may("retain") && html`<${Button} onClick=${() => extendRetention(address, current)}>Extend the retention<//>`}
-        ${may("delete") && html`<${Button} onClick=${() => setDate(address, "expires_at", expiry)}>Set the expiry<//>`}
-        ${may("delete") && current?.expires_at !== null && html`<${Button} onClick=${keep}>Remove the expiry<//>`}
-        ${may("admin") && html`<${Button} onClick=${() => setDate(address, "created_at", creation)}>Correct the date<//>`}
+        <${Button} when=${may("retain")} onClick=${() => extendRetention(address, current)}>Extend the retention<//>
+        <${Button} when=${may("delete")} onClick=${() => setDate(address, "expires_at", expiry)}>Set the expiry<//>
+        <${Button} when=${may("delete") && current?.expires_at !== null} onClick=${keep}>Remove the expiry<//>
+        <${Button} when=${may("admin")} onClick=${() => setDate(address, "created_at", creation)}>Correct the date<//>
       </div>
     <//>`;
 }
@@ -96,16 +101,24 @@ function ErasureCard({ address, current }) {
   const isKept = current && (current.hold || !isPast(current.retain_until));
   const chooseFile = async () => {
     const names = current.files.slice(0, 1000).map((file) => file.name);
-    const body = html`<${Field} label="File name" name="name" required suggestions=${names} hint="It can be one that only earlier versions have." />`;
+    const body = html`
+      <${Field} label="File name" name="name" required suggestions=${names}
+        hint="It can be one that only earlier versions have." />`;
     const name = await ask({ title: "Purge a file", body, confirm: "Continue", submit: (values) => values.name });
     if (name) await purgeFile(current, name);
   };
   return html`
     <${Card} title="Erasure">
-      <p class="quiet">${isKept ? "Nothing can be erased while a hold or the retention stands." : "These pass the trash by, and cannot be undone."}</p>
+      <p class="quiet">
+        ${
+          isKept
+            ? "Nothing can be erased while a hold or the retention stands."
+            : "These pass the trash by, and cannot be undone."
+        }
+      </p>
       <div class="actions">
         <${Button} class="danger" disabled=${isKept} onClick=${() => redact(address, current)}>Redact<//>
-        ${current && html`<${Button} class="danger" disabled=${isKept} onClick=${chooseFile}>Purge a file<//>`}
+        <${Button} when=${current} class="danger" disabled=${isKept} onClick=${chooseFile}>Purge a file<//>
         <${Button} class="danger" disabled=${isKept} onClick=${() => purgeBatch(address)}>Purge the batch<//>
       </div>
     <//>`;

@@ -26,8 +26,13 @@ export async function deleteBatch(address) {
   const { collection, batch: id } = address;
   const describe = ({ batch, seconds }) =>
     seconds
-      ? html`<p>This moves ${contents(batch)} and every earlier version to the trash, where it can be restored for ${period(seconds)}.</p>`
-      : html`<p>This collection keeps no trash, so this erases ${contents(batch)} and every earlier version for good.</p>`;
+      ? html`
+        <p>
+          This moves ${contents(batch)} and every earlier version to the trash, where it can be restored
+          for ${period(seconds)}.
+        </p>`
+      : html`
+        <p>This collection keeps no trash, so this erases ${contents(batch)} and every earlier version for good.</p>`;
   const deleted = await actOnFacts({
     title: `Delete ${id}?`,
     survey: async () => ({ batch: await headOf(address), seconds: await trashSeconds(collection) }),

@@ -25,7 +25,8 @@ async function holdFields(collection) {
     <${Field} label="Name of the hold" name="name" required suggestions=${names} placeholder="smith-v-acme"
       pattern="(?!\\.\\.?$).*"
       hint="One name for each matter, so that each can be released by itself." />
-    <${Field} label="Reason" name="reason" placeholder="Case 2026-CV-0042" hint="The audit trail keeps it for ever." />`;
+    <${Field} label="Reason" name="reason" placeholder="Case 2026-CV-0042"
+      hint="The audit trail keeps it for ever." />`;
 }
 
 export async function holdBatch(batch) {
@@ -64,7 +65,10 @@ export async function holdBatches(collection, batches) {
   const body = html`
     <p>${EFFECT} A batch that is stored later is not held.</p>
     ${await holdFields(collection)}
-    ${!batches && html`<${Field} label="Batch ids" name="ids" as="textarea" rows="6" required hint="One on each line" />`}`;
+    ${
+      !batches &&
+      html`<${Field} label="Batch ids" name="ids" as="textarea" rows="6" required hint="One on each line" />`
+    }`;
   const title = `Put ${batches ? count(batches.length, "batch") : "batches"} on hold`;
   const {
     text,
@@ -78,7 +82,8 @@ export async function holdBatches(collection, batches) {
     `${number(missing.length + full.length)} could not be held`,
     html`
     <p>${text}</p>
-    ${lacking(missing, "There is no batch under these ids")} ${lacking(full, "These have as many holds as a batch can")}`,
+    ${lacking(missing, "There is no batch under these ids")}
+    ${lacking(full, "These have as many holds as a batch can")}`,
   );
 }
 
@@ -116,7 +121,9 @@ export function releaseHold(address, name) {
 /** It reaches the trash, and needs no right to read. Without a `name`, it asks for one. */
 export async function releaseFromId({ collection, batch }, name) {
   const choice = !name && html`<${Field} label="Hold" name="name" required options=${await holdNames(collection)} />`;
-  const body = html`${choice}<p>Without another hold, what is under this id can then be erased, and expires if that is due.</p>`;
+  const body = html`${choice}<p>
+    Without another hold, what is under this id can then be erased, and expires if that is due.
+  </p>`;
   const submit = async (values) => {
     const answers = await sendToEnd("DELETE", holdPath(collection, name ?? values.name), { batch });
     if (!sum(answers, "released")) throw new Error(`${batch} is not under that hold.`);
@@ -155,7 +162,9 @@ export function Holds({ collection }) {
       ? html`<a href=${link({ collection }, { held_by: hold.name })}>${hold.name}</a>`
       : hold.name;
   const release = (hold) =>
-    html`<${Button} class="danger" aria-label="Release ${hold.name}" onClick=${() => releaseEverywhere(collection, hold.name)}>Release<//>`;
+    html`
+      <${Button} class="danger" aria-label="Release ${hold.name}"
+        onClick=${() => releaseEverywhere(collection, hold.name)}>Release<//>`;
   const columns = [
     { label: "Hold", kind: "main", cell: name },
     { label: "Batches", cell: (hold) => number(hold.batch_count) },
@@ -164,7 +173,7 @@ export function Holds({ collection }) {
   ];
   return html`
     <${Toolbar} text="A hold keeps batches from being erased, by anyone.">
-      ${mayRetain && html`<${Button} onClick=${() => holdBatches(collection)}>Hold a list of ids<//>`}
+      <${Button} when=${mayRetain} onClick=${() => holdBatches(collection)}>Hold a list of ids<//>
     <//>
     <${Table} label="Holds" columns=${columns} list=${list}>
       <${Empty} title="No hold is in force">${mayRetain && "Set one on a batch, or on all results of a search."}<//>

@@ -21,7 +21,9 @@ export async function restoreFromTrash(collection, entry) {
 }
 
 function erase(collection, entry) {
-  const body = `This erases ${count(entry.file_count, "file")} (${size(entry.size)}), with all earlier versions, attributes and annotations. It cannot be undone. The audit trail keeps the id and the files' names.`;
+  const body =
+    `This erases ${count(entry.file_count, "file")} (${size(entry.size)}), with all earlier versions, attributes and ` +
+    `annotations. It cannot be undone. The audit trail keeps the id and the files' names.`;
   const submit = () => send("DELETE", `${trashPath(collection)}/${entry.id}`);
   return act({
     title: `Erase ${entry.batch} for good?`,
@@ -39,12 +41,15 @@ export function Trash({ collection, batch, parameters }) {
   const list = usePages(() => pages(trashPath(collection), { batch: id, limit: 100 }));
   const buttons = (entry) => html`
     <${Button} aria-label="Restore ${entry.batch}" onClick=${() => restoreFromTrash(collection, entry)}>Restore<//>
-    <${Button} class="danger" aria-label="Erase ${entry.batch}" disabled=${entry.holds.length > 0} onClick=${() => erase(collection, entry)}>Erase<//>`;
+    <${Button} class="danger" aria-label="Erase ${entry.batch}" disabled=${entry.holds.length > 0}
+      onClick=${() => erase(collection, entry)}>Erase<//>`;
   const release = (entry, { name }) =>
     html`<${Button} onClick=${() => releaseFromId({ collection, batch: entry.batch }, name)}>Release ${name}<//>`;
   const held = (entry) => html`
     <${Badge} kind="warning">On hold: ${entry.holds.map((hold) => hold.name).join(", ")}<//>
-    ${can("retain", collection) && html`<div class="actions">${entry.holds.map((hold) => release(entry, hold))}</div>`}`;
+    ${
+      can("retain", collection) && html`<div class="actions">${entry.holds.map((hold) => release(entry, hold))}</div>`
+    }`;
   const columns = [
     {
       label: "In the trash",
@@ -63,14 +68,16 @@ export function Trash({ collection, batch, parameters }) {
     },
     { label: "", kind: "buttons", cell: buttons },
   ];
+  const find = (values) => go(link({ collection }, { tab: "trash", ...values }));
+  const none = id ? "The trash has nothing under that id" : "The trash is empty";
   const filter = html`
-    <${Form} class="filters" role="search" onValues=${(values) => go(link({ collection }, { tab: "trash", ...values }))}>
+    <${Form} class="filters" role="search" onValues=${find}>
       <${Field} label="Batch id" name="id" type="search" value=${id} isFirst />
       <button>Find</button>
     <//>`;
   return html`
     ${!batch && filter}
     <${Table} label="Trash" columns=${columns} list=${list}>
-      ${!batch && html`<${Empty} title=${id ? "The trash has nothing under that id" : "The trash is empty"}>Deleted and expired batches wait here before they are erased.<//>`}
+      ${!batch && html`<${Empty} title=${none}>Deleted and expired batches wait here before they are erased.<//>`}
     <//>`;
 }

@@ -103,14 +103,19 @@ export const BatchSearch = withSearch(({ search, collection, parameters, place, 
   const chosen = parameters.has("chosen") && !names.join("").includes(",") && `${names},`;
   const sheet = () => query({ ...search.filter(), order, columns: chosen, format: "csv" });
   const actions = () => html`
-    ${search.attributes.length > 0 && html`<${Button} onClick=${() => chooseColumns(search, names)}>Columns<//>`}
+    <${Button} when=${search.attributes.length > 0} onClick=${() => chooseColumns(search, names)}>Columns<//>
     <a class="button" href="${collectionPath(collection)}/batches${sheet()}" target="_blank">Export as CSV</a>
-    ${can("retain", collection) && html`<${Button} busy="Listing…" onClick=${() => holdAll(search)}>Hold all results<//>`}`;
+    <${Button} when=${can("retain", collection)} busy="Listing…" onClick=${() => holdAll(search)}>Hold all results<//>`;
   return html`
     <${SearchForm} search=${search} />
     <${PassedOver} incomparable=${found.incomparable} />
     ${items.length > 0 && html`<${Toolbar} text=${total ? summary() : "Counting…"}>${actions()}<//>`}
-    <${LongTable} label="Batches" columns=${columnsOf(search, order, names)} list=${found} keyOf=${(batch) => batch.batch}>
-      ${search.isNarrowed ? html`<${NoMatch} search=${search} what="batch" />` : html`<${Empty} title="No batches yet">The first upload makes one.<//>`}
+    <${LongTable} label="Batches" columns=${columnsOf(search, order, names)} list=${found}
+      keyOf=${(batch) => batch.batch}>
+      ${
+        search.isNarrowed
+          ? html`<${NoMatch} search=${search} what="batch" />`
+          : html`<${Empty} title="No batches yet">The first upload makes one.<//>`
+      }
     <//>`;
 });

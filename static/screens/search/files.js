@@ -25,7 +25,9 @@ export const FileSearch = withSearch(({ search, collection, place }) => {
   const list = usePages(() => search.pages("files", filter), "files", place);
   useReturn(list.isStarted);
   const open = (file, position) =>
-    html`<a href=${link({ collection, batch: file.batch }, { file: file.name })} data-position=${position} title=${file.name}>${file.name}</a>`;
+    html`
+      <a href=${link({ collection, batch: file.batch }, { file: file.name })} data-position=${position}
+        title=${file.name}>${file.name}</a>`;
   const columns = [
     { label: "File", kind: "main", cell: open },
     { label: "Batch", cell: ({ batch }) => html`<a href=${link({ collection, batch })}>${batch}</a>` },
@@ -34,13 +36,21 @@ export const FileSearch = withSearch(({ search, collection, place }) => {
   ];
   return html`
     <${SearchForm} search=${search} label="In the batches">
-      <div class="wide"><${Field} label="File name" name="name" type="search" value=${name} isFirst placeholder="invoice, or *.tif" /></div>
+      <div class="wide">
+        <${Field} label="File name" name="name" type="search" value=${name} isFirst placeholder="invoice, or *.tif" />
+      </div>
       <${Field} label="Type" name="type" options=${TYPES} value=${type} />
-      <div class="wide"><${Field} label="Annotation" name="annotation" type="search" value=${annotation} placeholder="Scanned words, or faces.count>0" /></div>
+      <div class="wide">
+        <${Field} label="Annotation" name="annotation" type="search" value=${annotation}
+          placeholder="Scanned words, or faces.count>0" />
+      </div>
       <hr />
     <//>
     <${PassedOver} incomparable=${list.incomparable} />
-    ${list.items.length > 0 && html`<${Toolbar} text="${count(list.items.length, "file")}${list.isDone ? "" : " so far"}" />`}
+    ${
+      list.items.length > 0 &&
+      html`<${Toolbar} text="${count(list.items.length, "file")}${list.isDone ? "" : " so far"}" />`
+    }
     <${LongTable} label="Files" columns=${columns} list=${list} keyOf=${(file) => `${file.batch}\n${file.name}`}>
       <${Empty} title="No file matches">Only the files of current versions are searched.<//>
     <//>`;

@@ -65,7 +65,8 @@ function Prepared({ at, attributes, screen }) {
 /** Gives a screen its `search`, which takes the names of the collection's attributes to read. */
 export const withSearch = (screen) => (at) => {
   const attributes = useLoad((signal) => getAll(`${collectionPath(at.collection)}/attributes`, {}, signal));
-  return html`<${Loaded} from=${attributes}>${(all) => html`<${Prepared} at=${at} attributes=${all} screen=${screen} />`}<//>`;
+  return html`
+    <${Loaded} from=${attributes}>${(all) => html`<${Prepared} at=${at} attributes=${all} screen=${screen} />`}<//>`;
 };
 
 async function addFilter(search, form) {
@@ -73,7 +74,8 @@ async function addFilter(search, form) {
   const body = html`
     <${Field} label="Attribute" name="name" options=${names.filter(isSearchable)} />
     <${Field} label="Comparison" name="sign" options=${Object.entries(COMPARISONS)} />
-    <${Field} label="Value" name="value" hint="Such as P-1881, 5000.50 or 2026-03-01. Without one, any value will do." />`;
+    <${Field} label="Value" name="value"
+      hint="Such as P-1881, 5000.50 or 2026-03-01. Without one, any value will do." />`;
   const term = await ask({ title: "Add a filter", body, confirm: "Add", submit: (values) => values });
   const typed = valuesOf(form);
   if (term) go(search.link({ ...typed, q: [...termsOf(typed.q, names), term].map(spell).join("; ") }));
@@ -107,7 +109,8 @@ export function SearchForm({ search, label = "Search", children }) {
     <${Form} class="filters" role="search" onValues=${(values) => go(search.link(values))}>
       ${children}
       <div class="wide">
-        <${Field} label=${label} name="q" type="search" value=${q} maxlength="1000" isFirst=${!children && !search.values.order}
+        <${Field} label=${label} name="q" type="search" value=${q} maxlength="1000"
+          isFirst=${!children && !search.values.order}
           placeholder="A batch's id, any value, or policy: P-1881" />
       </div>
       <div class="further ${isOpen ? "open" : ""}">
@@ -117,8 +120,12 @@ export function SearchForm({ search, label = "Search", children }) {
       </div>
       <div class="actions">
         <button class="solid">Search</button>
-        <button type="button" class="on-phone" aria-expanded=${isOpen} onClick=${() => setOpen(!isOpen)}>Dates and holds</button>
-        ${search.attributes.length > 0 && html`<${Button} onClick=${({ target }) => addFilter(search, target.form)}>Add a filter<//>`}
+        <button type="button" class="on-phone" aria-expanded=${isOpen} onClick=${() => setOpen(!isOpen)}>
+          Dates and holds
+        </button>
+        <${Button} when=${search.attributes.length > 0} onClick=${({ target }) => addFilter(search, target.form)}>
+          Add a filter
+        <//>
       </div>
     <//>
     <${Chips} search=${search} />`;
@@ -128,12 +135,13 @@ export function NoMatch({ search, what }) {
   const name = unknownName(search.terms);
   const advice = name
     ? `No batch has an attribute named ${name}. “Add a filter” lists those that there are.`
-    : "A value alone finds the ids and values that start with it. To look inside a value, add a filter with “contains”.";
+    : "A value alone finds the ids and values that start with it. To look inside one, add a filter with “contains”.";
   return html`<${Empty} title="No ${what} matches">${advice}<//>`;
 }
 
 export function PassedOver({ incomparable = {} }) {
   const sentence = ([name, amount]) =>
-    `${count(amount, "result")}${amount >= 1000 ? " or more" : ""} could not be compared, since ${name} is of another kind there.`;
+    `${count(amount, "result")}${amount >= 1000 ? " or more" : ""} could not be compared, ` +
+    `since ${name} is of another kind there.`;
   return Object.entries(incomparable).map((pair) => html`<p class="banner">${sentence(pair)}</p>`);
 }

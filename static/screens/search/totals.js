@@ -68,7 +68,10 @@ export const Totals = withSearch(({ search }) => {
   groupings.push(...search.attributes.map(({ name }) => [`attribute:${name}`, name]));
   const numeric = search.attributes.filter(({ kinds }) => kinds.includes("number")).map(({ name }) => name);
   const label = ({ group }, position) =>
-    html`<span tabindex="0" data-position=${position}>${!group_by ? "All" : (group ?? null) === null ? "Without a value" : valueText(group)}</span>`;
+    html`
+      <span tabindex="0" data-position=${position}>
+        ${!group_by ? "All" : (group ?? null) === null ? "Without a value" : valueText(group)}
+      </span>`;
   const columns = [
     { label: "Group", kind: "main", cell: label },
     measure && { label: `Sum of ${measure}`, kind: "figure wide", cell: (group) => grouped(group.sum) },
@@ -79,7 +82,9 @@ export const Totals = withSearch(({ search }) => {
   const table = (list) => html`
     <${PassedOver} incomparable=${list.incomparable} />
     ${list.items.length > 1 && html`<${Toolbar} text=${overall(list.items, measure)} />`}
-    <${LongTable} label="Totals" columns=${columns} list=${list} keyOf=${(group) => group.id}><${NoMatch} search=${search} what="batch" /><//>`;
+    <${LongTable} label="Totals" columns=${columns} list=${list} keyOf=${(group) => group.id}>
+      <${NoMatch} search=${search} what="batch" />
+    <//>`;
   return html`
     <${SearchForm} search=${search} label="Of the batches">
       <${Field} label="Group by" name="group_by" options=${groupings} value=${group_by} isFirst />

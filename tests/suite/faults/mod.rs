@@ -3,6 +3,7 @@
 mod connections;
 mod disk;
 mod kills;
+mod mixed;
 mod power;
 mod rot;
 

@@ -7,12 +7,13 @@ mod probe;
 mod process;
 mod raw;
 mod server;
+mod services;
 
 pub use std::time::Duration;
 
 pub use serde_json::{Value, json};
 
-pub use self::{api::*, files::*, hooks::*, probe::*, process::*, raw::*, server::*};
+pub use self::{api::*, files::*, hooks::*, probe::*, process::*, raw::*, server::*, services::*};
 
 pub const HOUR: Duration = Duration::from_hours(1);
 pub const DAY: Duration = Duration::from_hours(24);

@@ -1,6 +1,6 @@
 //! The first byte picks a parser, and the rest is its input. No input may panic.
 //!
-//! `cargo fuzz run -s none parsers -- -max_total_time=300`
+//! `cargo fuzz run --fuzz-dir .ci/fuzz -s none parsers -- -max_total_time=300`
 
 #![no_main]
 
