@@ -56,7 +56,7 @@ export function Check({ label, hint, isOn = false, ...rest }) {
   return html`
     <label class="check">
       <input type="checkbox" defaultChecked=${isOn} ...${rest} />
-      <span>${label}${hint && html` <span class="quiet">${hint}</span>`}</span>
+      <span>${label}${hint && html`<span class="quiet">: ${hint}</span>`}</span>
     </label>`;
 }
 

@@ -173,41 +173,51 @@ const READERS: [(&str, &str); 7] = [
     ("tar", "python3 -m tarfile -e ../a.tar ."),
 ];
 
-#[test]
-#[ignore = "needs unzip, 7z, bsdtar, Python and Java"]
-fn archives_open_in_independent_readers() {
-    let server = Server::start();
+/// Unpacks a batch with each reader of these formats, and hands over the folder.
+fn unpack_with_each(server: &Server, stored: &Files, formats: &[&str], check: impl Fn(&TempDir, &str)) {
     let folder = temp_dir();
-    let mut stored = files([
-        ("理赔/证.jpg", noise(1, 300_000)),
-        ("empty", vec![]),
-        (&format!("{0}/{0}", "长".repeat(60)), noise(2, 5)),
-    ]);
-    server
-        .post("batches/a")
-        .files_with(&stored, json!({"files": {"empty": {"modified_at": "2020-02-03T04:05:06Z"}}}))
-        .is(201);
-    server.store("many", &pages(0, 65_536, 1));
-    for batch in ["a", "many"] {
-        for format in ["zip", "tar"] {
-            let archive = server.get(&format!("batches/{batch}/archive?format={format}")).is(200);
-            fs::write(folder.path().join(format!("a.{format}")), archive.bytes).unwrap();
-        }
-        for (_, reader) in READERS.iter().filter(|(format, _)| batch == "a" || *format == "zip") {
-            let out = TempDir::new_in(&folder).unwrap();
-            assert_eq!(shell(&out, reader).exits(0), Default::default(), "{reader}");
-            assert!(read_folder(&out) == stored, "{reader}");
-            if batch == "a" && !reader.contains("zipfile") {
-                assert_eq!(shell(&out, "date -r empty +%FT%T").succeeds(), "2020-02-03T04:05:06\n", "{reader}");
-            }
-        }
-        stored = pages(0, 65_536, 1);
+    for format in formats {
+        let archive = server.get(&format!("batches/a/archive?format={format}")).is(200);
+        fs::write(folder.path().join(format!("a.{format}")), archive.bytes).unwrap();
+    }
+    for (_, reader) in READERS.iter().filter(|(format, _)| formats.contains(format)) {
+        let out = TempDir::new_in(&folder).unwrap();
+        assert_eq!(shell(&out, reader).exits(0), Default::default(), "{reader}");
+        assert!(read_folder(&out) == *stored, "{reader}");
+        check(&out, reader);
     }
 }
 
 #[test]
+#[ignore = "needs unzip, 7z, bsdtar, Python and Java"]
+fn archives_open_in_independent_readers() {
+    let server = Server::start();
+    let stored = files([
+        ("理赔/证.jpg", noise(1, 300_000)),
+        ("empty", vec![]),
+        (&format!("{0}/{0}", "长".repeat(60)), noise(2, 5)),
+    ]);
+    let times = json!({"files": {"empty": {"modified_at": "2020-02-03T04:05:06Z"}}});
+    server.post("batches/a").files_with(&stored, times).is(201);
+    unpack_with_each(&server, &stored, &["zip", "tar"], |out, reader| {
+        if !reader.contains("zipfile") {
+            assert_eq!(shell(out, "date -r empty +%FT%T").succeeds(), "2020-02-03T04:05:06\n", "{reader}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs unzip, 7z, bsdtar, Python and Java"]
+fn at_full_size_a_zip_of_65_536_files_opens_in_independent_readers() {
+    let server = Server::start();
+    let stored = pages(0, 65_536, 1);
+    server.store("a", &stored);
+    unpack_with_each(&server, &stored, &["zip"], |_, _| ());
+}
+
+#[test]
 #[ignore = "needs curl, unzip, 7z, bsdtar, Python, Java and 9 GiB of disk"]
-fn a_file_past_4_gib_goes_in_and_out_in_little_memory_and_opens_everywhere() {
+fn at_full_size_a_file_past_4_gib_goes_in_and_out_in_little_memory_and_opens_everywhere() {
     let folder = temp_dir();
     let server = Process::serve(folder.path().join("data"), "");
     let script = r#"

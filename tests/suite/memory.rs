@@ -64,7 +64,7 @@ fn a_multiget_that_names_one_large_batch_many_times_stays_within_the_budget() {
 
 #[test]
 #[ignore = "needs prlimit"]
-fn a_multiget_and_a_list_of_many_large_batches_stay_within_the_budget() {
+fn at_full_size_a_multiget_and_a_list_of_many_large_batches_stay_within_the_budget() {
     let folder = temp_dir();
     let server = capped(&folder);
     let batches: Vec<String> = (0..3000).map(|n| format!("{n:04}")).collect();
@@ -76,7 +76,7 @@ fn a_multiget_and_a_list_of_many_large_batches_stay_within_the_budget() {
 
 #[test]
 #[ignore = "needs prlimit"]
-fn the_largest_change_documents_all_succeed_within_the_budget_when_sent_at_once() {
+fn at_full_size_the_largest_change_documents_all_succeed_within_the_budget_when_sent_at_once() {
     let folder = temp_dir();
     let server = capped(&folder);
     let stored = pages(0, 4700, 1);

@@ -52,17 +52,27 @@ fn the_page_loses_nothing_and_has_no_dead_end() {
     browse(temp_dir().path(), &Server::start(), "safety", &[]);
 }
 
-#[test]
-#[ignore = "needs Chromium, ffmpeg, Pillow and npm ci"]
-fn the_page_keeps_its_place_in_long_lists() {
+fn keep_the_place_among(batches: usize) {
     const WRITERS: usize = 30;
     let server = Server::start();
     server.store("wide", (0..10_000).map(|n| (format!("p{n}.txt"), n.to_string())));
     server.put("/v1/collections/many").is(201);
     in_parallel(WRITERS, |writer| {
-        for number in (writer..30_000).step_by(WRITERS) {
+        for number in (writer..batches).step_by(WRITERS) {
             server.put(&format!("/v1/collections/many/batches/B{number:05}/files/a.txt")).body("a").is(201);
         }
     });
     browse(temp_dir().path(), &server, "places", &[]);
+}
+
+#[test]
+#[ignore = "needs Chromium, ffmpeg, Pillow and npm ci"]
+fn the_page_keeps_its_place_in_long_lists() {
+    keep_the_place_among(3000);
+}
+
+#[test]
+#[ignore = "needs Chromium, ffmpeg, Pillow and npm ci"]
+fn at_full_size_the_page_keeps_its_place_among_30_000_batches() {
+    keep_the_place_among(30_000);
 }
