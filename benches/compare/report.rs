@@ -56,9 +56,10 @@ impl fmt::Display for Figure {
 }
 
 fn verdict(value: f64, target: Target) -> String {
+    let exact = |bound: f64| if bound < 1000.0 { bound.to_string() } else { rounded(bound) };
     let (text, is_met) = match target {
-        Target::AtLeast(least) => (format!("≥ {least}"), value >= least),
-        Target::AtMost(most) => (format!("≤ {most}"), value <= most),
+        Target::AtLeast(least) => (format!("≥ {}", exact(least)), value >= least),
+        Target::AtMost(most) => (format!("≤ {}", exact(most)), value <= most),
         Target::None => return String::new(),
     };
     if is_met { text } else { format!("{text}, **missed**") }

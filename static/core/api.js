@@ -78,6 +78,10 @@ export async function send(method, path, options) {
 export const get = (path, signal) => send("GET", path, { signal });
 export const getBlob = async (path, json) => (await request("POST", path, { json })).blob().catch(unreachable);
 
+/** Returns a live batch without its files. */
+export const headOf = async (batch, signal) => ({ ...(await get(`${batchPath(batch)}?limit=1`, signal)), files: null });
+export const trashSeconds = async (collection) => (await get(collectionPath(collection))).trash_seconds;
+
 /** Turns a 404 into null. */
 export const unlessMissing = (error) => (error.status === 404 ? null : Promise.reject(error));
 export const atVersion = (version) => ({ "If-Match": `"${version}"` });

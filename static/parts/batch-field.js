@@ -1,6 +1,6 @@
 // A field for a batch's id. It says whether there is such a batch, so that a typing error files nothing out of sight.
 
-import { batchPath, collectionPath, get, query, unlessMissing } from "../core/api.js";
+import { collectionPath, get, headOf, query, unlessMissing } from "../core/api.js";
 import { count, fold } from "../core/format.js";
 import { useLoad } from "../core/loading.js";
 import { can } from "../core/session.js";
@@ -14,7 +14,7 @@ async function lookUp(collection, batch, signal) {
   await new Promise((resolve) => setTimeout(resolve, PAUSE_MILLISECONDS));
   const [{ items }, existing] = await Promise.all([
     get(`${collectionPath(collection)}/batches${query({ q: batch, limit: 20, columns: "," })}`, signal),
-    get(`${batchPath({ collection, batch })}?limit=1`, signal).catch(unlessMissing),
+    headOf({ collection, batch }, signal).catch(unlessMissing),
   ]);
   return { existing, ids: items.map((item) => item.batch).filter((id) => fold(id).startsWith(fold(batch))) };
 }

@@ -1,6 +1,6 @@
 // Storing files under an id, which works without the right to read.
 
-import { batchPath, get, unlessMissing } from "../core/api.js";
+import { headOf, unlessMissing } from "../core/api.js";
 import { count, valueText } from "../core/format.js";
 import { link } from "../core/routes.js";
 import { can } from "../core/session.js";
@@ -22,7 +22,7 @@ function aboutNames(collection) {
 /** Resolves to whether these attributes may be set. */
 async function mayReplace(address, attributes) {
   if (!can("read", address.collection) || !Object.keys(attributes).length) return true;
-  const present = (await get(`${batchPath(address)}?limit=1`).catch(unlessMissing))?.attributes ?? {};
+  const present = (await headOf(address).catch(unlessMissing))?.attributes ?? {};
   const isReplaced = (name) => Object.hasOwn(present, name) && valueText(present[name]) !== valueText(attributes[name]);
   const line = (name) =>
     html`<li>${name}: <del>${valueText(present[name])}</del> → ${valueText(attributes[name])}</li>`;

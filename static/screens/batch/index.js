@@ -1,6 +1,6 @@
 // One batch: its heading, and the tab that the URL names. A batch that is gone still has its records and its trail.
 
-import { batchPath, collectionPath, get, query } from "../../core/api.js";
+import { batchPath, collectionPath, get, headOf, query } from "../../core/api.js";
 import { count, isPast, naturally, size, time } from "../../core/format.js";
 import { useLoad } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
@@ -67,7 +67,7 @@ function Heading({ current: batch, isPinned }) {
 }
 
 function Pinned({ current: batch, policy, parameters }) {
-  const restore = async () => restoreVersion(await get(`${batchPath(batch)}?limit=1`), batch.version, policy);
+  const restore = async () => restoreVersion(await headOf(batch), batch.version, policy);
   const when = parameters.has("at") ? `, which was current on ${time(parameters.get("at"))}` : "";
   return html`
     <div class="banner">

@@ -1,6 +1,16 @@
 // Deleting and purging. Each question says what will be lost, and applies only while that is still so.
 
-import { atVersion, batchPath, collectionPath, filePath, get, getAll, send, unlessMissing } from "../../core/api.js";
+import {
+  atVersion,
+  batchPath,
+  filePath,
+  get,
+  getAll,
+  headOf,
+  send,
+  trashSeconds,
+  unlessMissing,
+} from "../../core/api.js";
 import { count, period, size, someOf, sum } from "../../core/format.js";
 import { go, link } from "../../core/routes.js";
 import { can } from "../../core/session.js";
@@ -14,11 +24,6 @@ export const ELSEWHERE =
   "Copies in other batches stay, and so do those in backups and snapshots until these are deleted.";
 
 export const Losses = ({ items }) => html`<ul>${items.filter(Boolean).map((item) => html`<li>${item}</li>`)}</ul>`;
-
-export const trashSeconds = async (collection) => (await get(collectionPath(collection))).trash_seconds;
-
-/** Returns the live batch without its files. */
-export const headOf = async (address) => ({ ...(await get(`${batchPath(address)}?limit=1`)), files: null });
 
 const contents = (batch) => `${count(batch.file_count, "file")} (${size(batch.size)})`;
 

@@ -1,6 +1,16 @@
 // Setting and releasing holds, and the list of those in force.
 
-import { atVersion, batchPath, collectionPath, getAll, pages, send, sendToEnd } from "../../core/api.js";
+import {
+  atVersion,
+  batchPath,
+  collectionPath,
+  getAll,
+  headOf,
+  pages,
+  send,
+  sendToEnd,
+  trashSeconds,
+} from "../../core/api.js";
 import { count, isPast, number, someOf, sum, time } from "../../core/format.js";
 import { usePages } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
@@ -9,7 +19,6 @@ import { html } from "../../core/ui.js";
 import { Button, Empty, Field, Toolbar } from "../../parts/controls.js";
 import { act, actOnFacts, tell } from "../../parts/dialog.js";
 import { Table } from "../../parts/lists.js";
-import { headOf, trashSeconds } from "./erasing.js";
 
 const IDS_AT_ONCE = 10_000;
 const EFFECT =
