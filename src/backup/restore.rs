@@ -52,8 +52,7 @@ impl Restorer {
 
         let unsound = Mutex::default();
         let inventory = Inventory { format: FORMAT_VERSION, at: source.created_at, report: &drop };
-        let current_rows = if source.format < FORMAT_VERSION { all_rows(&self.db) } else { rows.pages() };
-        inventory.for_each_pack(current_rows, |pack| self.copy_pack(source, pack, &unsound, check)).await?;
+        inventory.for_each_pack(all_rows(&self.db), |pack| self.copy_pack(source, pack, &unsound, check)).await?;
         self.packs.storage.finish_loading().await?;
         let unsound = unsound.into_inner();
         if !others.is_empty() && !unsound.is_empty() {
