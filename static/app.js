@@ -1,7 +1,7 @@
 // The frame around every screen: who is signed in, where they are, and the screen that the URL names.
 
 import { forgetPlaces, link, route } from "./core/routes.js";
-import { checkSession, isOffline, session, signOut } from "./core/session.js";
+import { checkSession, isOffline, session, signOut, whoIsSignedIn } from "./core/session.js";
 import { html, render, useLayoutEffect, useRef, useShared } from "./core/ui.js";
 import { Button, Failure, Loading } from "./parts/controls.js";
 import { closeQuestions } from "./parts/dialog.js";
@@ -62,7 +62,7 @@ function App() {
 
 let signedIn = null;
 session.watch(({ caller, ended }) => {
-  const identity = caller && JSON.stringify([caller.name, caller.person]);
+  const identity = whoIsSignedIn();
   const isOther = identity && signedIn && identity !== signedIn;
   if (!caller || isOther) {
     forgetPlaces();

@@ -56,6 +56,12 @@ otherTabs.onmessage = () => end("signed out");
 document.addEventListener("visibilitychange", () => document.hidden || checkSession());
 addEventListener("pageshow", checkSession);
 
+/** Returns a text that differs between any two callers, or nothing for nobody. */
+export function whoIsSignedIn() {
+  const { caller } = session.value;
+  return caller && JSON.stringify([caller.name, caller.person]);
+}
+
 const INCLUDED_IN = { append: "write", annotate: "write" };
 
 function has(right, covers) {

@@ -2,6 +2,7 @@
 
 import { addFiles, newKey } from "../core/changes.js";
 import { sum } from "../core/format.js";
+import { whoIsSignedIn } from "../core/session.js";
 import { Shared } from "../core/ui.js";
 import { Note } from "./notes.js";
 import { parcelsOf } from "./parcels.js";
@@ -24,6 +25,7 @@ function pause(seconds, signal) {
  */
 export class Upload extends Shared {
   #cancelling = new AbortController();
+  #owner = whoIsSignedIn();
   #parcels;
   /** It has the key of the one write, and whether that has left without an answer. */
   #note;
@@ -94,6 +96,8 @@ export class Upload extends Shared {
   async #retrying(attempt, isWorthIt) {
     for (let failures = 0; ; failures++) {
       const { sent } = this.value;
+      // The next person at this browser must not store these files under their own name.
+      if (whoIsSignedIn() !== this.#owner) throw Object.assign(new Error("Sign in again to go on."), { status: 401 });
       try {
         return await attempt();
       } catch (error) {

@@ -264,6 +264,25 @@ test("the same files from two tabs at once are stored once", async () => {
   assert.deepEqual(await namesIn(batch), ["a.txt", "b.txt"]);
 });
 
+test("an upload that waits for the server does not go on under the next person's name", async () => {
+  const batch = await open("handover");
+  const first = await User.withToken(await tokenFor("first", ["read", "write"]), "#/safety/handover");
+  const second = await tokenFor("second", ["read", "write"]);
+  const held = [];
+  await first.page.route("**/uploads/*", (route) => (held.length ? route.continue() : held.push(route)));
+  await first.choose("plain.png");
+  await first.until(() => held.length, 1);
+  await first.press("Sign out");
+  await first.type("Token", second);
+  await first.keys("Enter");
+  await first.see("Version 1");
+  await held[0].abort();
+  // The first retry would come after a second.
+  await first.page.waitForTimeout(3000);
+  assert.deepEqual(await namesIn(batch), ["a.txt"]);
+  await first.context.close();
+});
+
 test("the trail has a deleted collection, and tokens in words", async () => {
   await api("PUT", "/collections/gone");
   await api("DELETE", "/collections/gone");
