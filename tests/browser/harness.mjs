@@ -68,7 +68,7 @@ export class User {
     await user.page.goto(`${server}/${hash}`);
     await user.type("Token", secret);
     await user.page.keyboard.press("Enter");
-    await user.button("Sign out").waitFor();
+    await user.page.locator(".who").waitFor();
     return user;
   }
 
