@@ -4,12 +4,12 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::LazyLock,
 };
 
+use itertools::Itertools;
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
 
 /// Makes the creations, renames and removals inside `directory` durable.
 pub fn sync_directory(directory: &Path) -> io::Result<()> {
@@ -77,6 +77,12 @@ pub fn remove_durably(path: &Path) -> io::Result<()> {
     if_present(sync_directory(parent(path))).map(drop)
 }
 
+/// Lists no folder, since a mounted disk has its `lost+found`. A missing directory has no files.
+pub fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = if_present(fs::read_dir(directory))?.into_iter().flatten().map_ok(|entry| entry.path());
+    paths.filter_ok(|path| !path.is_dir()).collect()
+}
+
 pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -96,31 +102,4 @@ pub fn is_full(error: &io::Error) -> bool {
 pub fn free_bytes(directory: &Path) -> io::Result<u64> {
     let usage = rustix::fs::statvfs(directory)?;
     Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
-}
-
-/// Runs blocking work off the async threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    joined(tokio::task::spawn_blocking(work)).await
-}
-
-/// Does the same as [`blocking`] for one step of a long job that goes through megabytes at each.
-///
-/// The allocator keeps what a thread has used for that thread. Steps that took turns on the hundreds of the common pool
-/// would leave those megabytes with every one.
-pub async fn in_bulk<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    const THREADS: usize = 3;
-    static POOL: LazyLock<Runtime> = LazyLock::new(|| {
-        Builder::new_current_thread().max_blocking_threads(THREADS).build().expect("it has no driver that could fail")
-    });
-    joined(POOL.spawn_blocking(work)).await
-}
-
-/// A task's result. Its panic becomes the caller's.
-pub async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Only a runtime that is shutting down cancels it, and that drops the caller next.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }

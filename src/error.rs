@@ -165,7 +165,7 @@ impl From<Invalid> for Error {
     }
 }
 
-/// The only local files that are written outside the index are packs and the spool.
+/// A failure of a local file outside the index is reported as one of the pack store.
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::Packs(error.into())

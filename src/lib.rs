@@ -28,6 +28,7 @@ pub mod previews;
 pub mod receipts;
 pub mod schema;
 pub mod search;
+pub mod threads;
 pub mod throttle;
 pub mod tls;
 pub mod uploads;

@@ -240,7 +240,7 @@ impl Admitted {
     }
 
     /// Leaves a caller who may not read only what its own change sent. For any other, a change of nothing is a read.
-    async fn shown(&self, outcome: Result<Committed>, change: &Change) -> Result<Committed> {
+    async fn as_caller_sees(&self, outcome: Result<Committed>, change: &Change) -> Result<Committed> {
         let mut committed = outcome.map_err(|error| self.explained(error))?;
         if !self.may(Right::Read) {
             committed.keep_only(change);
@@ -248,12 +248,19 @@ impl Admitted {
                 .batch
                 .holds
                 .retain(|hold| self.may(Right::Retain) || hold.actor.identity() == self.origin.actor.identity());
-        } else if !committed.changed && self.parts.collections.policy(&self.collection).await?.audit_reads {
-            let event = Event::read(ReadKind::Metadata, &self.origin.actor, self.parts.settings.clock.now());
-            let event = event.about(&committed.batch.batch, Some(committed.batch.version));
-            self.parts.log.append(&self.collection, [event]).await?;
+        } else if !committed.changed {
+            self.audit_read(|event| event.about(&committed.batch.batch, Some(committed.batch.version))).await?;
         }
         Ok(committed)
+    }
+
+    /// Logs a read of metadata, if the policy asks for that.
+    async fn audit_read(&self, describe: impl FnOnce(Event) -> Event) -> Result<()> {
+        if self.parts.collections.policy(&self.collection).await?.audit_reads {
+            let event = Event::read(ReadKind::Metadata, &self.origin.actor, self.parts.settings.clock.now());
+            self.parts.log.append(&self.collection, [describe(event)]).await?;
+        }
+        Ok(())
     }
 }
 

@@ -75,7 +75,8 @@ impl Connection {
             let size = u64::from_str_radix(&self.line(), 16).unwrap();
             self.copy(size, answer);
             self.line();
-            (length, is_chunked) = (length + size, size > 0);
+            length += size;
+            is_chunked = size > 0;
         }
         length
     }

@@ -18,7 +18,7 @@ pub use self::{
     people::{Member, People},
     roles::Roles,
     sessions::{EndOldSessions, NewSession, Session, Sessions},
-    tokens::{AdminPolicy, Token, Tokens, new_secret},
+    tokens::{AdminPolicy, AdminToken, Token, Tokens, new_secret},
 };
 use crate::{
     error::Result,

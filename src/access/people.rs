@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use itertools::Itertools;
 
-use super::{Holder, new_secret, oidc::Identity};
+use super::{Holder, oidc::Identity, tokens::new_signing_key};
 use crate::{
     db::{Db, Plan, Write},
     error::Result,
@@ -42,10 +42,6 @@ impl Member {
     }
 }
 
-fn new_key() -> [u8; 32] {
-    Digest::of(new_secret(None).as_bytes()).0
-}
-
 impl People {
     /// Lets in someone whom the provider has just vouched for, and notes their groups unless it has said so since.
     pub(super) async fn admit(&self, identity: &Identity) -> Result<(Holder, Secret)> {
@@ -61,7 +57,7 @@ impl People {
                 groups: groups.clone(),
                 stated_at: *issued_at,
                 seen_at: now,
-                signing_key: known.map_or_else(new_key, |row| row.signing_key),
+                signing_key: known.map_or_else(new_signing_key, |row| row.signing_key),
             };
             let row = match known {
                 Some(known) if known.stated_at > *issued_at => PersonRow { seen_at: now, ..known.clone() },
@@ -104,7 +100,7 @@ impl People {
     pub(super) async fn end_links(&self, write: &mut Write, key: Digest) -> Result<Option<String>> {
         let seen = self.db.get(PEOPLE.rows().at(&key).watched()).await?;
         let Some(row) = seen.value.clone() else { return Ok(None) };
-        write.replace(&seen, PersonRow { signing_key: new_key(), ..row.clone() });
+        write.replace(&seen, PersonRow { signing_key: new_signing_key(), ..row.clone() });
         Ok(Some(row.actor))
     }
 

@@ -45,13 +45,26 @@ pub enum AdminPolicy {
     Keep,
 }
 
+/// Which secret the admin token has.
+#[derive(PartialEq)]
+pub enum AdminToken {
+    Given,
+    Another,
+}
+
+pub(super) fn new_signing_key() -> [u8; 32] {
+    let mut key = [0; 32];
+    getrandom::fill(&mut key).expect("the system has randomness");
+    key
+}
+
 /// A secret names its token, so one row decides.
 pub fn new_secret(name: Option<&TokenName>) -> String {
     format!("{PREFIX}{}_{}{}", name.map_or(ADMIN, TokenName::as_str), RandomId::generate(), RandomId::generate())
 }
 
 fn stored(secret: &str) -> Secret {
-    Secret { hash: Digest::of(secret.as_bytes()), signing_key: Digest::of(new_secret(None).as_bytes()).0, until: None }
+    Secret { hash: Digest::of(secret.as_bytes()), signing_key: new_signing_key(), until: None }
 }
 
 fn secret_in_force(row: &TokenRow, now: Time, is_shown: impl Fn(&Secret) -> bool) -> Option<Secret> {
@@ -102,8 +115,8 @@ impl Tokens {
         Self { db, clock, own_admin: OnceLock::new(), noted: Mutex::new((Time::MIN, HashSet::new())) }
     }
 
-    /// Makes `secret` the admin token of every server on this store, and tells whether it now is.
-    pub async fn set_admin(&self, secret: &str, policy: AdminPolicy) -> Result<bool> {
+    /// Makes `secret` the admin token of every server on this store.
+    pub async fn set_admin(&self, secret: &str, policy: AdminPolicy) -> Result<AdminToken> {
         let name = TokenName::stored(ADMIN);
         let hash = Digest::of(secret.as_bytes());
         let plan = || async {
@@ -125,9 +138,9 @@ impl Tokens {
             let token = Token::new(grant, secret, self.clock.now());
             Ok(self.plan_change(&seen, action, &Actor::server(), token).map(Some))
         };
-        let Some(token) = self.db.transact(plan).await? else { return Ok(false) };
+        let Some(token) = self.db.transact(plan).await? else { return Ok(AdminToken::Another) };
         self.own_admin.get_or_init(|| (Holder::Token(token.clone().into()), token.secrets[0]));
-        Ok(true)
+        Ok(AdminToken::Given)
     }
 
     pub(super) async fn caller_by_secret(

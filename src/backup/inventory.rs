@@ -11,12 +11,12 @@ use utoipa::ToSchema;
 use super::{Finding, batch_rows::BatchRows};
 use crate::{
     batches::Damage,
-    disk::in_bulk,
     error::{Error, Result},
     index::Row,
     model::{Address, Blob, FORMAT_VERSION, FileName, PackId, Time, Version},
     packs::{self, Condition},
     schema::{EndedLifeRow, Gatherer, RowKey, SEGMENTS},
+    threads::in_bulk,
 };
 
 /// So many small packs are worked on side by side. A pack counts once for each MiB, up to a limit.
@@ -97,7 +97,7 @@ struct Found {
     findings: Vec<Finding>,
 }
 
-struct Counter {
+struct PackFinder {
     format: u32,
     at: Time,
     gatherer: Gatherer<BatchRows>,
@@ -112,34 +112,34 @@ impl Inventory<'_> {
         visit: impl Fn(UsedPack) -> F + Sync,
     ) -> Result<Holdings> {
         let Self { format, at, .. } = *self;
-        let counter = Counter { format, at, gatherer: Gatherer::default(), holdings: Holdings::default() };
-        let counter = std::sync::Arc::new(Mutex::new(counter));
+        let finder = PackFinder { format, at, gatherer: Gatherer::default(), holdings: Holdings::default() };
+        let finder = std::sync::Arc::new(Mutex::new(finder));
         let found = pages.map_ok(Some).chain(stream::iter([Ok(None)])).and_then(|page| {
-            let counter = counter.clone();
-            in_bulk(move || counter.lock().take(page))
+            let finder = finder.clone();
+            in_bulk(move || finder.lock().take(page))
         });
         let packs = found.map_ok(|found| {
             found.findings.into_iter().for_each(self.report);
             stream::iter(found.packs).map(Ok::<_, Error>)
         });
-        let crowd = &Crowd::default();
+        let limiter = &PackLimiter::default();
         let visit = &visit;
-        let in_turn = |pack: UsedPack| async move { crowd.admit(pack.bytes(), visit(pack)).await };
-        packs.try_flatten().boxed().try_for_each_concurrent(Crowd::MOST, in_turn).boxed().await?;
-        Ok(counter.lock().holdings)
+        let in_turn = |pack: UsedPack| async move { limiter.admit(pack.bytes(), visit(pack)).await };
+        packs.try_flatten().boxed().try_for_each_concurrent(PackLimiter::MOST, in_turn).boxed().await?;
+        Ok(finder.lock().holdings)
     }
 }
 
 /// Lets many small packs be worked on at once, since they wait for syncs, and few large ones, since they take memory.
-pub struct Crowd(Semaphore);
+pub struct PackLimiter(Semaphore);
 
-impl Default for Crowd {
+impl Default for PackLimiter {
     fn default() -> Self {
         Self(Semaphore::new(Self::MOST))
     }
 }
 
-impl Crowd {
+impl PackLimiter {
     pub const MOST: usize = PLACES as usize;
 
     pub async fn admit<T>(&self, bytes: u64, work: impl Future<Output = T>) -> T {
@@ -148,7 +148,7 @@ impl Crowd {
     }
 }
 
-impl Counter {
+impl PackFinder {
     /// `None` stands for the end.
     fn take(&mut self, page: Option<Vec<Row>>) -> Result<Found> {
         let mut found = Found::default();

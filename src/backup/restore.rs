@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::{
     Healer, Source, Verification, Verifier,
     inventory::{Inventory, UsedPack},
+    source::SourceKind,
 };
 use crate::{
     db::{Db, Write},
@@ -16,7 +17,7 @@ use crate::{
     log::{self, LogName},
     model::{Action, Actor, Clock, Event, FORMAT_VERSION, PackId, StoreId},
     packs::{Condition, IfDamaged, Packs, Spool},
-    schema::{BACKUP, BackupRow, Stage, collections_in_keys, set_stage, upgrade},
+    schema::{BACKUP, BackupRow, Stage, TOKENS, collections_in_keys, set_stage, upgrade},
 };
 
 const PAGE_ROWS: usize = 500;
@@ -37,6 +38,10 @@ impl Restorer {
     pub async fn restore(&self, source: &Source, others: &[Source], check: &Verification<'_>) -> Result<()> {
         if let Some(name) = collections_in_keys(&self.db).await?.first() {
             return Err(Refusal::NotEmpty.because(format!("the store is not empty: it has the collection {name}")));
+        }
+        if source.kind == SourceKind::Backup && self.db.scan(TOKENS.rows().all()).first().await?.is_some() {
+            let detail = "the store is not empty: a server has given it tokens and a log, and the backup has its own";
+            return Err(Refusal::NotEmpty.because(detail));
         }
         set_stage(&self.db, self.store, Stage::Restoring).await?;
         let rows = source.checked_rows().await?;

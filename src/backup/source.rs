@@ -19,7 +19,15 @@ use crate::{
     schema::keys_of_batch,
 };
 
+#[derive(PartialEq)]
+pub(super) enum SourceKind {
+    /// It has only the rows of collections.
+    Snapshot,
+    Backup,
+}
+
 pub struct Source {
+    pub(super) kind: SourceKind,
     pub name: SnapshotName,
     pub format: u32,
     pub store: StoreId,
@@ -41,7 +49,7 @@ pub enum Archive {
 impl Archive {
     pub async fn open(location: &Path, identities: Identities) -> Result<Self> {
         let repository = Repository::at(location, identities)?;
-        if repository.is_one().await? {
+        if repository.exists().await? {
             return Ok(Self::Repository(repository));
         }
         match Snapshot::open(location).await {

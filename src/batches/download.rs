@@ -20,12 +20,12 @@ use itertools::Itertools;
 use super::{At, Damage, Files, Heads, Ownership, Query, Reader, Reading, Selection, Wanted};
 use crate::{
     bundle::{Bundle, Format, Names},
-    disk::blocking,
     error::{Error, Refusal, Result},
     memory::{Memory, Reserved},
     model::{Address, BatchId, CollectionName, Digest, FileEntry, Location},
     packs::{self, Content, ContentBuilder, Packs, ReadShape, Spool, SpoolFile},
     schema::LifeNumber,
+    threads::blocking,
 };
 
 /// Laying out more files than this takes long enough to hold up other requests.
@@ -57,7 +57,7 @@ pub enum Layout {
 pub struct Download {
     parts: Arc<Downloads>,
     layout: Layout,
-    origin: Origin,
+    origin: RowSource,
     /// It differs whenever the bytes do.
     pub digest: Digest,
     pub size: u64,
@@ -67,7 +67,7 @@ pub struct Download {
 }
 
 /// How a download gets its rows back.
-enum Origin {
+enum RowSource {
     Kept(Vec<Reading>),
     Pinned(CollectionName, Reserved<Vec<Query>>),
 }
@@ -94,10 +94,10 @@ impl Downloads {
         layout: Layout,
     ) -> Result<(Download, Reserved<OpenDownload>)> {
         let origin = match readings.as_slice() {
-            [only] if only.files.entries.len() <= KEPT_FILES => Origin::Kept(vec![only.clone()]),
+            [only] if only.files.entries.len() <= KEPT_FILES => RowSource::Kept(vec![only.clone()]),
             _ => {
                 let pinned = queries.into_iter().zip(readings.iter()).map(|(query, reading)| query.pinned_to(reading));
-                Origin::Pinned(collection.clone(), Query::hold(&self.memory, pinned.collect())?)
+                RowSource::Pinned(collection.clone(), Query::hold(&self.memory, pinned.collect())?)
             }
         };
         let (digest, open) = open(readings, layout).await;
@@ -148,8 +148,8 @@ impl Download {
     /// Gets back what [`Downloads::begin`] gave. It fails if the same bytes can no longer be had.
     pub async fn reopen(&self) -> Result<Reserved<OpenDownload>> {
         let readings = match &self.origin {
-            Origin::Kept(readings) => self.parts.memory.for_work().holding(readings.clone()),
-            Origin::Pinned(collection, queries) => {
+            RowSource::Kept(readings) => self.parts.memory.for_work().holding(readings.clone()),
+            RowSource::Pinned(collection, queries) => {
                 let Reserved { value, reservation } =
                     self.parts.reader.resolve(collection, queries, Wanted::Content).await?;
                 reservation.holding(value.readings.into_iter().collect::<Result<_>>()?)

@@ -14,9 +14,10 @@ use crate::{
     error::{Error, Missing, Result},
     log::Log,
     model::{
-        Actor, Address, Attributes, Clock, ColumnName, Event, FileEntry, FileName, ReadKind, Summary, Time, Version,
+        Actor, Address, Attributes, Clock, ColumnName, Event, File, FileEntry, FileName, ReadKind, Summary, Time,
+        Version,
     },
-    schema::{COLLECTIONS, FILES, HEADS, HISTORY, Life, NAMES, TIMES, VERSIONS, VersionRow},
+    schema::{COLLECTIONS, FILES, HEADS, HISTORY, Life, NAMES, PURGES, TIMES, VERSIONS, VersionRow},
 };
 
 pub struct History {
@@ -82,6 +83,26 @@ impl History {
             Ok(page)
         };
         self.read(actor, address, Some(name), page).await
+    }
+
+    /// Tells whether a name may have stood for another content than this entry's. What has been erased counts as such.
+    pub async fn may_have_differed(&self, address: &Address, entry: &FileEntry) -> Result<bool> {
+        const MOST_ROWS: usize = 64;
+        let head = self.heads.get(address).await?;
+        let life = head.check_visible(address, self.clock.now())?;
+        let names = NAMES.of_life(address, life.number);
+        let ended = HISTORY.of_life(address, life.number).under(&entry.name).all();
+        let mut versions = self.db.scan(ended).take(MOST_ROWS).await?.into_iter().map(|(since, _)| since).collect_vec();
+        versions.extend(self.db.get(names.at(&entry.name)).await?);
+        let first = versions.first().copied().unwrap_or(entry.version);
+        let earlier_purge = self.db.scan(PURGES.of_life(address, life.number).all().before(&first)).first().await?;
+        let is_past_unknown = first > 1 && life.oldest_version > 1 || earlier_purge.is_some() || !life.gaps.is_empty();
+        if is_past_unknown || versions.len() >= MOST_ROWS {
+            return Ok(true);
+        }
+        let rows = versions.iter().map(|version| FILES.of(address).under(version).at(&entry.name));
+        let rows = self.db.get(rows.collect_vec()).await?;
+        Ok(rows.into_iter().any(|row| row.is_none_or(|row| File::from(row).blob != entry.file.blob)))
     }
 
     /// Reads a page under one state of the batch, and audits the read.

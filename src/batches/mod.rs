@@ -26,7 +26,7 @@ pub use self::{
     commit::{Committed, Committer, Edit, Mode, Screen},
     damage::{Damage, Ownership},
     download::{Download, Downloads, Layout, OpenDownload},
-    heads::{FileScan, Heads, attribute_slot},
+    heads::{Heads, attribute_slot},
     history::{FileVersion, History, VersionFilter, VersionItem},
     holds::{Chosen, Held, HoldInForce, Holds},
     lives::HoldChange,

@@ -31,8 +31,7 @@ impl Remover {
         let Some(life) = mutation.visible().ok().filter(|life| life.check_erasable(address, now).is_ok()) else {
             return Ok(Plan::Done(0));
         };
-        let keep_versions =
-            collection.value.as_ref().and_then(|row| row.policy.keep_versions).map_or(u64::MAX, Into::into);
+        let keep_versions = collection.value.as_ref().map_or(u64::MAX, CollectionRow::keep_versions);
         let delay = trash_delay_of(collection.value.as_ref());
         let (kept_version, kept_generation) = self.first_kept(address, life, keep_versions).await?;
         let is_due = |superseded_at| life.erase_at(superseded_at, &delay) <= now;

@@ -145,7 +145,7 @@ impl Turn<'_> {
     }
 
     /// Asks the batch's writers to wait, for a write that is planned in another batch's turn and changes this one too.
-    pub async fn insist(&self) -> Result<()> {
+    pub async fn retry_until_done(&self) -> Result<()> {
         let state = &mut *self.state.lock().await;
         state.attempts += 1;
         self.claim(state).await

@@ -107,8 +107,8 @@ impl Blobs {
         let log = self.packs.storage.log().filter(|_| matches!(sealed, Sealed::Small(_)));
         let published = if let Some(log) = log {
             // The log stands for the listing until that is durable, so the two syncs can go side by side.
-            let hold = log.hold(id);
-            let list = async move { self.db.write(listing).await.map(|()| hold.release()) };
+            let pin = log.pin(id);
+            let list = async move { self.db.write(listing).await.map(|()| pin.release()) };
             let (listed, published) = tokio::join!(list, self.packs.publish(id, sealed));
             listed.map(|()| published)?
         } else {

@@ -11,12 +11,12 @@ use itertools::Itertools;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    disk::blocking,
     error::{Refusal, Result},
     media::{self, Decoders, Probe},
     memory::{Memory, Reservation},
     model::{Blob, FileName, Media, Time, limits},
     packs::{BUFFER_BYTES, Draft, FileSlice, Spool},
+    threads::blocking,
     throttle::Flow,
 };
 

@@ -39,7 +39,9 @@ fn header(path: &str, kind: EntryType, size: u64, seconds: u64) -> Header {
     let name = &path.as_bytes()[..path.floor_char_boundary(NAME_BYTES)];
     let fields = header.as_old_mut();
     fields.name[..name.len()].copy_from_slice(name);
-    (fields.mode, fields.uid, fields.gid) = (*b"0000644\0", *b"0000000\0", *b"0000000\0");
+    fields.mode = *b"0000644\0";
+    fields.uid = *b"0000000\0";
+    fields.gid = *b"0000000\0";
     header.set_entry_type(kind);
     header.set_size(size);
     header.set_mtime(seconds);

@@ -18,10 +18,10 @@ use super::{
     output::{self, Format, count, to_the_second},
 };
 use crate::{
-    disk::blocking,
     http::urls,
     log::{Chain, Checkpoint, Entry},
     model::{self, BatchId, CollectionName, Seq, limits},
+    threads::blocking,
 };
 
 /// No line of an export is near this long.
@@ -107,6 +107,7 @@ async fn open(client: &Client, url: &str) -> anyhow::Result<Response> {
 async fn print_body(mut answer: Response) -> anyhow::Result<()> {
     while let Some(chunk) = answer.chunk().await? {
         output::bytes(&chunk)?;
+        output::check_is_read()?;
     }
     Ok(())
 }
@@ -134,18 +135,24 @@ impl List {
 fn sentence(Entry { seq, record, written, detail, redacted }: Entry) -> String {
     const SHOWN_NAMES: usize = 3;
     let more = written.names.len().saturating_sub(SHOWN_NAMES);
+    let over = if record.facts.has_more_names { "over " } else { "" };
+    let counted = match record.action {
+        model::Action::EndSessions => "session",
+        model::Action::FailedSignIns => "failure",
+        _ => "repeat",
+    };
     let parts = [
         Some(format!("{seq:>6}  {}  {:<10}  {}", to_the_second(record.at), word(record.action), record.actor)),
         record.on_behalf_of.map(|person| format!("for {person:?}")),
         record.batch.map(|batch| format!(" {}", batch.as_str())),
         record.version.map(|version| format!("v{version}")),
         Some(written.names.iter().take(SHOWN_NAMES).join(" ")).filter(|names| !names.is_empty()),
-        (more > 0).then(|| format!("and {more} more")),
+        (more > 0).then(|| format!("and {over}{more} more")),
         record.facts.hold.map(|hold| hold.to_string()),
         record.facts.hook.map(|hook| format!("(hook {})", hook.as_str())),
         written.reason.map(|reason| format!("because {reason}")),
         detail,
-        record.facts.count.map(|repeats| format!("({})", count(repeats, "repeat"))),
+        record.facts.count.map(|number| format!("({})", count(number, counted))),
         redacted.then(|| "(redacted)".into()),
     ];
     parts.into_iter().flatten().join(" ")

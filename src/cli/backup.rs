@@ -78,7 +78,7 @@ impl Keys {
 impl Place {
     async fn open(&self) -> anyhow::Result<Repository> {
         let repository = Repository::at(&self.repository, self.keys.read()?)?;
-        repository.check_is_one().await?;
+        repository.check_exists().await?;
         Ok(repository)
     }
 }

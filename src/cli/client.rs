@@ -181,6 +181,7 @@ impl Client {
         while let Some(position) = cursor {
             let page: Page = self.get(&format!("{path}limit=1000&cursor={}", urls::escape(&position))).await?;
             page.items.iter().try_for_each(|item| visit(item, serde_json::from_str(item.get())?))?;
+            super::output::check_is_read()?;
             incomparable.add_all(&page.incomparable);
             cursor = page.next_cursor;
         }

@@ -1,6 +1,6 @@
 //! Exit codes, named for what a script does next.
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
 use super::{client::Refused, output};
 use crate::{
@@ -10,6 +10,17 @@ use crate::{
 
 pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 not allowed, 5 conflict, \
     6 unavailable (try again), 7 damage found";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Code {
+    Failed = 1,
+    Usage,
+    NotFound,
+    NotAllowed,
+    Conflict,
+    Unavailable,
+    Damage,
+}
 
 /// A failure that the command itself has found.
 #[derive(Debug, thiserror::Error)]
@@ -26,16 +37,16 @@ pub enum Failure {
 
 /// Failures that do not stop a command. Each is shown at once, and the exit code says whether any was damage.
 #[derive(Default)]
-pub struct Setbacks {
+pub struct PartialFailures {
     pub count: u64,
     has_damage: bool,
 }
 
-impl Setbacks {
+impl PartialFailures {
     pub fn add(&mut self, error: anyhow::Error) {
         output::warn(&error);
         self.count += 1;
-        self.has_damage |= error.chain().find_map(classify) == Some(7);
+        self.has_damage |= error.chain().find_map(classify) == Some(Code::Damage);
     }
 
     pub fn finish(self, noun: &str, verb: &str) -> anyhow::Result<()> {
@@ -48,41 +59,42 @@ impl Setbacks {
 
 pub fn code(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // The reader has all that it wants, as with `| head`.
-    if error.downcast_ref::<output::Closed>().is_some_and(|closed| closed.0.kind() == io::ErrorKind::BrokenPipe) {
+    if error.is::<output::Unread>() {
         return ExitCode::SUCCESS;
     }
     output::warn(&error);
-    ExitCode::from(error.chain().find_map(classify).unwrap_or(1))
+    ExitCode::from(error.chain().find_map(classify).unwrap_or(Code::Failed) as u8)
 }
 
-fn classify(error: &(dyn std::error::Error + 'static)) -> Option<u8> {
+fn classify(error: &(dyn std::error::Error + 'static)) -> Option<Code> {
     if let Some(failure) = error.downcast_ref::<Failure>() {
         return Some(match failure {
-            Failure::Usage(_) => 2,
-            Failure::NotFound(_) => 3,
-            Failure::Conflict(_) => 5,
-            Failure::Damage(_) => 7,
+            Failure::Usage(_) => Code::Usage,
+            Failure::NotFound(_) => Code::NotFound,
+            Failure::Conflict(_) => Code::Conflict,
+            Failure::Damage(_) => Code::Damage,
         });
     } else if let Some(Refused { status, code, .. }) = error.downcast_ref() {
         return match status {
-            _ if code == "damaged" => Some(7),
-            404 | 410 => Some(3),
-            401 | 403 => Some(4),
-            409 | 412 => Some(5),
-            502..=504 => Some(6),
+            _ if code == "damaged" => Some(Code::Damage),
+            404 | 410 => Some(Code::NotFound),
+            401 | 403 => Some(Code::NotAllowed),
+            409 | 412 => Some(Code::Conflict),
+            502..=504 => Some(Code::Unavailable),
             _ => None,
         };
     } else if let Some(packs::Error::Unreadable(_) | packs::Error::Damaged { .. }) = error.downcast_ref() {
-        return Some(7);
+        return Some(Code::Damage);
     }
     match (error.downcast_ref(), error.downcast_ref()) {
         (Some(Error::Refused { refusal: Refusal::NoSnapshot | Refusal::NoBackup | Refusal::NoCollection, .. }), _) => {
-            Some(3)
+            Some(Code::NotFound)
         }
-        (Some(Error::Refused { refusal: Refusal::WrongKey, .. }), _) => Some(4),
-        (Some(Error::Packs(packs::Error::Unreadable(_)) | Error::Index(index::Error::Damaged(_))), _) => Some(7),
-        (_, Some(index::Error::Damaged(_))) => Some(7),
-        _ => error.is::<reqwest::Error>().then_some(6),
+        (Some(Error::Refused { refusal: Refusal::WrongKey, .. }), _) => Some(Code::NotAllowed),
+        (Some(Error::Packs(packs::Error::Unreadable(_)) | Error::Index(index::Error::Damaged(_))), _) => {
+            Some(Code::Damage)
+        }
+        (_, Some(index::Error::Damaged(_))) => Some(Code::Damage),
+        _ => error.is::<reqwest::Error>().then_some(Code::Unavailable),
     }
 }

@@ -13,9 +13,9 @@ use super::{
     folder::{Existing, Target, cannot_write},
 };
 use crate::{
-    disk::blocking,
     model::{Blob, Digest, Location, Time},
     packs::{self, ContentBuilder, Packs},
+    threads::blocking,
 };
 
 const RUNS_AT_ONCE: usize = 8;

@@ -4,7 +4,7 @@ use anyhow::anyhow;
 
 use super::{client::parameter, output};
 use crate::{
-    model::{Condition, Digest, Incomparable, Invalid, Time, limits, time_zone},
+    model::{Condition, Digest, Incomparable, Invalid, Moment, limits, time_zone},
     search::{BatchFilter, FileFilter},
 };
 
@@ -25,14 +25,14 @@ pub struct BatchOptions {
     ignore_case: bool,
     /// Only those created at or after this time
     #[arg(long, value_name = "TIME")]
-    since: Option<Time>,
+    since: Option<Moment>,
     /// Only those created before this time
     #[arg(long, value_name = "TIME")]
-    until: Option<Time>,
+    until: Option<Moment>,
     /// Only those that are, or are not, on hold
     #[arg(long)]
     hold: Option<bool>,
-    /// Where days begin in --where and in groups, such as Asia/Shanghai [default: UTC]
+    /// Where days begin, such as Asia/Shanghai [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
 }
@@ -59,14 +59,17 @@ pub struct FileOptions {
 
 impl BatchOptions {
     pub fn filter(&self) -> Result<BatchFilter, Invalid> {
-        let Self { since, until, hold, .. } = *self;
+        let zone = time_zone(self.tz.as_deref())?;
         let filter = BatchFilter {
             prefix: self.prefix.clone().unwrap_or_default(),
             text: self.q.clone().unwrap_or_default(),
             conditions: self.conditions.clone(),
             ignores_case: self.ignore_case,
-            zone: time_zone(self.tz.as_deref())?,
-            ..BatchFilter { since, until, hold, ..BatchFilter::default() }
+            since: self.since.map(|since| since.start(&zone)),
+            until: self.until.map(|until| until.start(&zone)),
+            hold: self.hold,
+            zone,
+            ..BatchFilter::default()
         };
         filter.checked()
     }

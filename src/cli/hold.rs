@@ -36,7 +36,7 @@ enum Action {
     Set(Set),
     /// Release a hold from one id, or from all of a collection, its trash included
     Release {
-        #[arg(value_name = "COLLECTION[/BATCH]")]
+        #[arg(value_name = "COLLECTION[/BATCH]", value_parser = place_to_release)]
         place: Place,
         name: HoldName,
     },
@@ -132,6 +132,13 @@ impl Set {
             .map(|batches| Some(json!({"reason": reason, "batches": batches})))
             .collect())
     }
+}
+
+/// An empty variable in `claims/$ID` must not release the whole collection.
+fn place_to_release(text: &str) -> anyhow::Result<Place> {
+    let place: Place = text.parse()?;
+    ensure!(place.batch.is_some() || !text.contains('/'), "name a batch after the slash, or leave the slash out");
+    Ok(place)
 }
 
 impl Hold {

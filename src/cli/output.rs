@@ -3,21 +3,35 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::model::{BatchId, Time, Version};
 
-/// Standard output takes no more.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot write the output: {0}")]
-pub struct Closed(pub io::Error);
+static HAS_READER_GONE: AtomicBool = AtomicBool::new(false);
 
+/// The reader of a listing has all that it wants, as with `| head`.
+#[derive(Debug, thiserror::Error)]
+#[error("nobody reads the output")]
+pub struct Unread;
+
+/// A reader that has gone stops no work, and hides no failure.
 pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
-    Ok(io::stdout().lock().write_all(bytes).map_err(Closed)?)
+    match io::stdout().lock().write_all(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => HAS_READER_GONE.store(true, Relaxed),
+        written => written.context("cannot write the output")?,
+    }
+    Ok(())
+}
+
+/// Ends a command whose only work is to print.
+pub fn check_is_read() -> Result<(), Unread> {
+    if HAS_READER_GONE.load(Relaxed) { Err(Unread) } else { Ok(()) }
 }
 
 pub fn line(text: impl Display) -> anyhow::Result<()> {

@@ -22,6 +22,7 @@ impl Repair {
     pub async fn run(self) -> anyhow::Result<()> {
         ensure!(self.backend.index.is_none(), Failure::Usage("PostgreSQL has no journal of ours to repair".into()));
         self.backend.check_exists().await?;
+        super::verify::check_owner(&self.backend.data_dir)?;
         let lock = self.backend.lock()?;
         let stamp = self.backend.packs()?.stamp().await?.context("packs/store.json is missing")?;
         let JournalRepair { kept_at, gaps } =

@@ -12,7 +12,7 @@ use super::{
     client::{Place, Server},
     exit::Failure,
     output::{self, Format},
-    verify::{check_complete, reporting},
+    verify::{check_complete, check_owner, reporting},
 };
 use crate::{
     backend::Backend,
@@ -62,6 +62,7 @@ impl Restore {
     }
 
     async fn restore_store(&self, archive: &Archive, source: &Source, others: &[Source]) -> anyhow::Result<()> {
+        check_owner(&self.backend.data_dir)?;
         if let Some(format) = self.backend.older_format().await? {
             anyhow::bail!("the target already holds a store, of format {format}; restore into an empty one");
         }
@@ -78,7 +79,7 @@ impl Restore {
         let report =
             json!({"store": store, "name": name, "batch_count": batch_count, "file_count": file_count, "size": size});
         let next = match archive {
-            Archive::Snapshot(_) => "tokens must be created again",
+            Archive::Snapshot(_) => "tokens and roles must be created again",
             Archive::Repository(_) => {
                 "revoke again any token that was revoked since, and run batchvault backup adopt to go on with this repository"
             }

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use super::{
-    exit::Setbacks,
+    exit::PartialFailures,
     extract::{Extraction, extract},
     folder::Target,
     output::{self, Format, count},
@@ -50,8 +50,8 @@ impl Salvage {
         let packs = &Packs::at(self.packs.as_ref().unwrap_or(&self.data_dir))?;
         let bar = output::progress(None);
         let mut written = 0;
-        let mut setbacks = Setbacks::default();
-        let mut fail = |error: anyhow::Error| bar.suspend(|| setbacks.add(error));
+        let mut failures = PartialFailures::default();
+        let mut fail = |error: anyhow::Error| bar.suspend(|| failures.add(error));
         let ids: Vec<PackId> = packs.list().try_collect().await?;
         ensure!(!ids.is_empty(), "there are no packs in {}", packs.storage.location("packs"));
         let mut trailers =
@@ -85,10 +85,10 @@ impl Salvage {
             outcomes.into_iter().for_each(|outcome| outcome.map_or_else(&mut fail, |()| written += 1));
         }
         bar.finish_and_clear();
-        let report = json!({"file_count": written, "batch_count": batches.len(), "failures": setbacks.count});
+        let report = json!({"file_count": written, "batch_count": batches.len(), "failures": failures.count});
         let batches = batches.len() as u64;
         self.format.print(&report, format_args!("wrote {} of {}", count(written, "file"), count(batches, "batch")))?;
-        setbacks.finish("item", "salvaged")
+        failures.finish("item", "salvaged")
     }
 }
 

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
 use super::{
-    exit::Setbacks,
+    exit::PartialFailures,
     extract::{self, Extraction},
     filters::{BatchOptions, FileOptions, warn_of},
     folder::Target,
@@ -114,10 +114,13 @@ impl Scan {
             anyhow::Ok((lines, files))
         };
         let mut groups = pin!(snapshot.scan(search, render).await?);
-        let mut setbacks = Setbacks::default();
+        let mut failures = PartialFailures::default();
         while let Some((lines, files)) = groups.try_next().await?.transpose()? {
             output::bytes(&lines)?;
-            let Some(folder) = &extract else { continue };
+            let Some(folder) = &extract else {
+                output::check_is_read()?;
+                continue;
+            };
             let extraction = |FileEntry { name, file, .. }| Extraction {
                 target: Target::new(folder, &name),
                 blob: file.blob,
@@ -126,9 +129,9 @@ impl Scan {
             };
             let outcomes: Vec<_> =
                 extract::extract(&snapshot.packs, files.into_iter().map(extraction).collect()).collect().await;
-            outcomes.into_iter().filter_map(Result::err).for_each(|error| setbacks.add(error));
+            outcomes.into_iter().filter_map(Result::err).for_each(|error| failures.add(error));
         }
         warn_of(&passed_over.lock());
-        setbacks.finish("file", "written")
+        failures.finish("file", "written")
     }
 }

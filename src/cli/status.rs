@@ -30,6 +30,7 @@ fn age(seconds: u64) -> String {
 
 fn lines(status: &vault::Status) -> String {
     let backup = match status.has_repository {
+        true if status.backup_age_seconds.is_some() && status.last_backup_at.is_none() => "none yet".into(),
         true => known(status.backup_age_seconds.zip(status.backup_lacking_files).map(|(seconds, lacking)| {
             let lacks =
                 if lacking > 0 { format!("; the last lacks {}", count(lacking, "file")) } else { String::new() };

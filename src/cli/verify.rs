@@ -1,7 +1,8 @@
 //! `batchvault verify`.
 
 use std::{
-    path::PathBuf,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -39,6 +40,7 @@ impl Verify {
             return self.format.remark(format_args!("no damage in the snapshot's tables or {bytes} of files"));
         }
         self.backend.check_exists().await?;
+        check_owner(&self.backend.data_dir)?;
         if let Some(format) = self.backend.older_format().await? {
             let advice = "verify it with the release that serves it, or upgrade it with batchvault serve";
             ensure!(self.backend.index.is_none(), "the store has format {format}, and may be in use; {advice}");
@@ -79,4 +81,12 @@ pub async fn reporting(
             Err(Failure::Damage(format!("found {}; docs/recovery.md has the way back", count(found, "fault"))).into())
         }
     }
+}
+
+/// The server could not open the files that root would leave in its data directory.
+pub(super) fn check_owner(data_dir: &Path) -> anyhow::Result<()> {
+    let owner = data_dir.join("lock").metadata().or_else(|_| data_dir.metadata()).map_or(0, |found| found.uid());
+    let advice = format!("{} belongs to another user; run this with sudo -u '#{owner}'", data_dir.display());
+    anyhow::ensure!(owner == 0 || !rustix::process::geteuid().is_root(), Failure::Usage(advice));
+    Ok(())
 }

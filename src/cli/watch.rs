@@ -74,6 +74,7 @@ impl Watch {
             has_begun = true;
             let lines = page.items.iter().map(|item| Ok(serde_json::to_string(item)? + "\n"));
             output::bytes(lines.collect::<anyhow::Result<String>>()?.as_bytes())?;
+            output::check_is_read()?;
             let reached = State { collection: self.collection.clone(), epoch: page.epoch, last_seq: page.last_seq };
             if let Some(path) = self.state.as_ref().filter(|_| state.as_ref() != Some(&reached)) {
                 let saved = disk::write_atomically(path, &serde_json::to_vec(&reached)?);

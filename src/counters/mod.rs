@@ -74,14 +74,12 @@ impl Counters {
             receipt.check_unused().await?;
             collections::policy_of(collection, self.db.get(COLLECTIONS.rows().at(collection)).await?)?;
             let mut write = Write::default();
-            let mut columns = self.db.scan(COUNTERS.of(collection).under(row).all());
-            while let Some(entry) = columns.next().await? {
-                write.delete(entry.slot());
-            }
-            if !write.is_empty() {
+            let columns = || COUNTERS.of(collection).under(row).all();
+            if self.db.scan(columns()).first().await?.is_some() {
                 let event = Event::new(Action::ClearCounters, &origin.actor, self.clock.now());
                 log::record(&mut write, collection, event.saying(row.as_str()));
             }
+            self.db.delete_range(&mut write, columns()).await?;
             receipt.record(&mut write, Answer::Done);
             Ok(Plan::Write(write, ()))
         };

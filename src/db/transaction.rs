@@ -78,7 +78,7 @@ impl Db {
         if write.is_empty() {
             return Ok(Attempt::Applied(Vec::new()));
         }
-        let durability = write.durability();
+        let durability = write.durability;
         match self.0.write(std::mem::take(write.ops()), durability).await? {
             Outcome::Applied(sums) => Ok(Attempt::Applied(sums)),
             Outcome::Refused => Ok(Attempt::Lost),

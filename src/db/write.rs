@@ -19,7 +19,7 @@ pub struct Write {
     deltas: BTreeMap<Key, i64>,
     /// What to answer if the sum under a key goes out of range.
     pub(super) refusals: Vec<(Key, Error)>,
-    is_deferred: bool,
+    pub(super) durability: Durability,
     bytes: usize,
 }
 
@@ -49,11 +49,7 @@ impl Write {
     }
 
     pub fn with(self, durability: Durability) -> Self {
-        Self { is_deferred: durability == Durability::Deferred, ..self }
-    }
-
-    pub(super) fn durability(&self) -> Durability {
-        if self.is_deferred { Durability::Deferred } else { Durability::Synced }
+        Self { durability, ..self }
     }
 
     /// The write is applied only if this row is still as it was seen.

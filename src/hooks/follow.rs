@@ -172,7 +172,12 @@ impl Hooks {
             while let Ok(place) = places.clone().try_acquire_owned()
                 && let Some((_, change)) = window.ready.pop_first()
             {
-                running.spawn(insist(follower.clone(), collection.clone(), (change, place), progress.clone()));
+                running.spawn(retry_until_done(
+                    follower.clone(),
+                    collection.clone(),
+                    (change, place),
+                    progress.clone(),
+                ));
             }
             if let Ok(Some(ended)) = timeout_at(next_read, running.join_next()).await {
                 // After a panic, the next run begins again from the saved position.
@@ -189,7 +194,7 @@ enum Saving {
     Superseded,
 }
 
-async fn insist(
+async fn retry_until_done(
     follower: Arc<dyn Follower>,
     collection: CollectionName,
     (change, place): (Change, OwnedSemaphorePermit),

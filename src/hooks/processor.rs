@@ -15,10 +15,10 @@ use super::{
 };
 use crate::{
     batches::{Annotator, Derived, Downloads, Heads, Underived},
-    disk::joined,
     error::{Error, Refusal},
     log::FeedItem,
     model::{Action, Address, Annotation, Clock, CollectionName, Digest, FileEntry, json, limits},
+    threads::joined,
     throttle::Traffic,
 };
 

@@ -20,9 +20,9 @@ use tokio::{
 
 use super::{Hook, HookKind};
 use crate::{
-    disk::blocking,
     error::{self, Error},
     model::{BatchId, Blob, CollectionName, FileName, limits},
+    threads::blocking,
 };
 
 /// How much of what a program says is passed on in a message.

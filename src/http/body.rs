@@ -55,6 +55,10 @@ impl Body {
         self.headers.get(name)?.to_str().ok()
     }
 
+    pub fn is_form(&self) -> bool {
+        self.header("content-type").is_some_and(|kind| kind.to_ascii_lowercase().starts_with("multipart/form-data"))
+    }
+
     /// Parses a document of any length, whatever its `Content-Type` says: curl calls every body a form.
     pub async fn document<T: DeserializeOwned + Send + 'static>(
         self,

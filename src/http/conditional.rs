@@ -50,6 +50,22 @@ pub fn range(headers: &HeaderMap, tag: &str, size: u64) -> Result<Option<Range<u
     }
 }
 
+/// Tells whether a request goes on from the middle, and does not say which bytes it began with.
+pub fn is_bare_resume(headers: &HeaderMap) -> Result<bool> {
+    if !headers.contains_key(header::RANGE) || headers.contains_key(header::IF_RANGE) {
+        return Ok(false);
+    }
+    let names_a_tag = matches!(precondition(headers).must_match, Some(Tags::These(_)));
+    Ok(!names_a_tag && range(headers, "", u64::MAX)?.is_some_and(|range| range.start > 0))
+}
+
+/// The answer to a bare resume, where the same request may have given other bytes before.
+pub fn could_splice() -> Problem {
+    let advice = "use the URL in the first answer's Content-Location, which has ?version=, or send If-Range";
+    let detail = format!("a resume could splice two different contents; {advice}");
+    Problem::new(StatusCode::PRECONDITION_REQUIRED, "version_required", detail)
+}
+
 /// Cut to the size, so it can come out empty.
 pub fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
     let number = |digits: &str| {

@@ -61,14 +61,14 @@ impl Attachment<'_> {
             download.range = part;
         }
         let length = download.range.end - download.range.start;
-        let is_inline = media::is_safe_inline(self.content_type);
-        if !is_inline {
+        let showing = if media::is_safe_inline(self.content_type) { Showing::Inline } else { Showing::Attachment };
+        if showing == Showing::Attachment {
             response = response.header(header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'");
         }
         response = response
             .header(header::CONTENT_TYPE, self.content_type)
             .header(header::CONTENT_LENGTH, length)
-            .header(header::CONTENT_DISPOSITION, disposition(is_inline, self.file_name))
+            .header(header::CONTENT_DISPOSITION, disposition(showing, self.file_name))
             .header(header::ACCEPT_RANGES, "bytes");
         if method == Method::HEAD {
             return finish(response, Body::empty());
@@ -118,12 +118,18 @@ impl Source for Sending {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Showing {
+    Inline,
+    Attachment,
+}
+
 /// RFC 6266: a plain name for old clients, and the exact one, if a file system could have that.
-pub fn disposition(is_inline: bool, name: &str) -> String {
+pub fn disposition(showing: Showing, name: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii() && !matches!(letter, '"' | '\\' | '/' | '%' | ';');
     let name = shortened(name);
     let plain: String = name.chars().map(|letter| if is_plain(letter) { letter } else { '_' }).collect();
-    let kind = if is_inline { "inline" } else { "attachment" };
+    let kind = if showing == Showing::Inline { "inline" } else { "attachment" };
     format!("{kind}; filename=\"{plain}\"; filename*=UTF-8''{}", urls::escape(&name))
 }
 

@@ -133,8 +133,17 @@ impl Metrics {
 
     /// A gauge that cannot be read keeps its last value: metrics matter most during an outage.
     pub async fn render(&self, monitor: &AsMonitor<'_>) -> String {
-        let Gauges { damaged_batches, scrub, backup, oldest_erasure, free_bytes, hooks, preview_bytes, reserved_bytes } =
-            monitor.gauges().await;
+        let Gauges {
+            damaged_batches,
+            scrub,
+            backup,
+            oldest_erasure,
+            free_bytes,
+            hooks,
+            thumbnail_cache_bytes,
+            thumbnail_disk_bytes,
+            reserved_bytes,
+        } = monitor.gauges().await;
         let readings = [
             (&self.damaged_batches, damaged_batches.map(|count| count as u64)),
             (&self.scrub_findings, scrub.as_ref().map(|scrub| scrub.findings)),
@@ -146,8 +155,8 @@ impl Metrics {
             (&self.backup_age, backup.as_ref().map(|backup| backup.age.as_secs())),
             (&self.backup_lacking, backup.map(|backup| backup.lacking_count)),
             (&self.free_bytes, free_bytes),
-            (&self.thumbnail_bytes, Some(preview_bytes.0)),
-            (&self.thumbnail_disk_bytes, Some(preview_bytes.1)),
+            (&self.thumbnail_bytes, Some(thumbnail_cache_bytes)),
+            (&self.thumbnail_disk_bytes, Some(thumbnail_disk_bytes)),
             (&self.reserved_bytes, Some(reserved_bytes)),
         ];
         for (gauge, value) in readings {

@@ -17,7 +17,7 @@ use super::{
     page,
     problem::Cause,
 };
-use crate::{disk::joined, error::Denial, index::Calls};
+use crate::{error::Denial, index::Calls, threads::joined};
 
 const A_YEAR_OF_HTTPS: HeaderValue = HeaderValue::from_static("max-age=31536000");
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");

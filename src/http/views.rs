@@ -12,13 +12,13 @@ use utoipa::ToSchema;
 use super::{conditional::etag, urls};
 use crate::{
     batches::{ByContent, Committed},
-    disk::blocking,
     memory::Reserved,
     model::{
         Annotation, AnnotationKind, Attributes, Batch, BatchId, Columns, Digest, FileEntry, FileName, Media, Time,
         Version,
     },
     search::FoundFile,
+    threads::blocking,
     vault::Vault,
 };
 

@@ -21,7 +21,7 @@ pub type Value = Bytes;
 pub type Row = (Key, Value);
 
 /// PostgreSQL refuses index entries of about 2,700 incompressible bytes.
-pub const MAX_KEY_BYTES: usize = 2000;
+const MAX_KEY_BYTES: usize = 2000;
 /// A page of an export takes no further row once it has this many rows or bytes.
 const EXPORT_PAGE_ROWS: usize = 1000;
 const EXPORT_PAGE_BYTES: usize = 1 << 20;
@@ -106,9 +106,10 @@ pub enum Outcome {
     OutOfRange(Key),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Durability {
     /// The write survives a power cut once it is acknowledged.
+    #[default]
     Synced,
     /// The write is visible at once, and durable a moment later.
     Deferred,

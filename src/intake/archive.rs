@@ -16,14 +16,14 @@ use tokio::runtime::Handle;
 use super::{
     Body, Received,
     compressed::{Compression, Members},
-    tar, zip,
+    tar, tidy_path, zip,
 };
 use crate::{
     blobs::{Staging, check_upload_size},
-    disk::blocking,
     error::{Error, Refusal, Result},
     media,
     model::{Charset, FileName, Invalid, Time, limits, quoted},
+    threads::blocking,
 };
 
 const COPY_BYTES: usize = 256 << 10;
@@ -259,9 +259,4 @@ impl Unpacker {
         }
         Ok(())
     }
-}
-
-/// Like `tar` and `unzip`, this drops a leading `/` or `./`. A `..` stays, and is refused.
-fn tidy_path(path: &str) -> String {
-    path.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
 }

@@ -9,11 +9,11 @@ use bytesize::ByteSize;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    disk::blocking,
     error::{Refusal, Result},
     memory::Reservation,
     model::{json, limits},
     packs::Spool,
+    threads::blocking,
 };
 
 /// A document and what is parsed from it take up to this many times its length.

@@ -27,6 +27,11 @@ use crate::{
 
 pub type Body = BoxStream<'static, Result<Bytes>>;
 
+/// Like `tar` and `unzip`, this drops a leading `/` or `./`. A `..` stays, and is refused.
+pub fn tidy_path(path: &str) -> String {
+    path.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+}
+
 pub struct Received {
     pub staging: Staging,
     pub change: Change,

@@ -44,7 +44,8 @@ pub fn unpack(mut input: Input, format: Format, spool: &Spool, unpacker: &mut Un
     let mut bytes = 0u64;
     let mut start = archive.directory_offset();
     while let Some(entry) = entries.next_entry().map_err(broken_directory)? {
-        (count, bytes) = (count + 1, bytes.saturating_add(entry.uncompressed_size_hint()));
+        count += 1;
+        bytes = bytes.saturating_add(entry.uncompressed_size_hint());
         start = start.min(entry.local_header_offset());
         unpacker.count_entries(1)?;
         unpacker.check_growth(bytes)?;

@@ -76,7 +76,7 @@ impl EventFilter {
             && self.overlaps(record.at, record.at)
             && self.actor.as_ref().is_none_or(is_actor)
             && self.who.as_ref().is_none_or(is_named)
-            && self.name.as_ref().is_none_or(|wanted| written.names.contains(wanted))
+            && self.name.as_ref().is_none_or(|wanted| record.facts.has_more_names || written.names.contains(wanted))
     }
 
     fn overlaps(&self, earliest: Time, latest: Time) -> bool {

@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 use super::{Checkpoint, Log, LogName, chain::hash_of_detail};
 use crate::{
     db::{Plan, Rest, Write},
-    disk::joined,
     error::Result,
     model::{Action, Actor, BatchId, Event, RandomId, Time},
     schema::{BlockRow, EntryRow, LOG, LOG_BLOCK, LOG_BLOCKS, LOG_BY_BATCH, LOG_HEADS, LogHeadRow, OUTBOX, OutboxRow},
+    threads::joined,
 };
 
 const WRITE_BYTES: usize = 1 << 20;

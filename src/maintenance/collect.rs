@@ -8,7 +8,7 @@ use super::{LONGEST_STAY, Round, Worker};
 use crate::{
     batches::Heads,
     blobs::{Blobs, is_in_force},
-    db::{Attempt, Db, Entry, Write},
+    db::{Attempt, Db, Entry, Seen, Write},
     error::Result,
     model::{Address, Clock, PackId, Time},
     packs::Packs,
@@ -68,24 +68,11 @@ impl Collect {
         if verdict == Verdict::Pending {
             return Ok(());
         }
-        let leases = self.db.get((verdict != Verdict::InGrace).then(|| LEASES.rows().only().watched())).await?;
-        let is_leased =
-            leases.iter().flat_map(|seen| &seen.value).flat_map(|row| &row.0).any(|lease| is_in_force(lease, now));
-        let Some(leases) = leases.filter(|_| !is_leased || verdict == Verdict::Overdue) else {
-            round.count(|report| report.waiting_packs += 1);
-            return Ok(());
+        let claimed = match row {
+            UnownedPackRow::Claimed { .. } => Some(entry.seen()?),
+            _ => self.claim(round, &entry, verdict, now).await?,
         };
-
-        let mut claim = Write::default();
-        if is_leased {
-            claim.remove(&leases)
-        } else {
-            claim.expect(&leases)
-        }
-        let claimed = claim.replace(&entry.seen()?, UnownedPackRow::Claimed { erased_at: erased_at(&row) });
-        if !round.is_dry_run() && self.db.attempt(claim).await? == Attempt::Lost {
-            return Ok(());
-        }
+        let Some(claimed) = claimed else { return Ok(()) };
         let size = self.blobs.packs.storage.size(&Packs::path(pack)).await?;
         if !round.is_dry_run() {
             self.blobs.packs.delete(pack).await?;
@@ -99,6 +86,32 @@ impl Collect {
             report.freed_bytes += size.unwrap_or(0);
         });
         Ok(())
+    }
+
+    /// Returns `None` where the pack must wait, or its row has changed.
+    async fn claim(
+        &self,
+        round: &Round,
+        entry: &Entry<PackId, UnownedPackRow>,
+        verdict: Verdict,
+        now: Time,
+    ) -> Result<Option<Seen<UnownedPackRow>>> {
+        let leases = self.db.get((verdict != Verdict::InGrace).then(|| LEASES.rows().only().watched())).await?;
+        let is_leased =
+            leases.iter().flat_map(|seen| &seen.value).flat_map(|row| &row.0).any(|lease| is_in_force(lease, now));
+        let Some(leases) = leases.filter(|_| !is_leased || verdict == Verdict::Overdue) else {
+            round.count(|report| report.waiting_packs += 1);
+            return Ok(None);
+        };
+        let mut claim = Write::default();
+        if is_leased {
+            claim.remove(&leases)
+        } else {
+            claim.expect(&leases)
+        }
+        let claimed = claim.replace(&entry.seen()?, UnownedPackRow::Claimed { erased_at: erased_at(&entry.value()?) });
+        let is_lost = !round.is_dry_run() && self.db.attempt(claim).await? == Attempt::Lost;
+        Ok((!is_lost).then_some(claimed))
     }
 
     async fn judge(&self, row: &UnownedPackRow, now: Time, is_short: bool) -> Result<Verdict> {

@@ -1,10 +1,16 @@
 //! The index of contents. A commit adds to it. This takes erased contents out, and builds or removes all of it after
 //! `index_content` has been switched.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::{AT_ONCE, Round, Worker};
 use crate::{
@@ -31,7 +37,7 @@ impl Worker for IndexContent {
     async fn step(&self, round: &Round) -> Result<()> {
         let follow = |name, row: Entry<_, CollectionRow>| async move {
             match row.value()?.content_index_switched.filter(|_| !round.is_dry_run()) {
-                Some(switched) => self.follow_switch(&name, switched).await,
+                Some(switched) => self.follow_switch(round, &name, switched).await,
                 None => Ok(()),
             }
         };
@@ -40,17 +46,26 @@ impl Worker for IndexContent {
 }
 
 impl IndexContent {
-    async fn follow_switch(&self, collection: &CollectionName, switched: Time) -> Result<()> {
+    async fn follow_switch(&self, round: &Round, collection: &CollectionName, switched: Time) -> Result<()> {
+        let unfinished = AtomicU64::new(0);
         let mut after = None;
         loop {
             let (batches, more_after) = self.heads.next_ids(collection, Facet::All, "", after.as_ref()).await?;
-            let update =
-                |batch| async { self.update(&Address::new(collection.clone(), batch), self.clock.now()).await };
+            let update = |batch| async {
+                let address = Address::new(collection.clone(), batch);
+                unfinished.fetch_add(1, Relaxed);
+                let updating =
+                    self.update(&address, self.clock.now()).inspect_ok(|()| _ = unfinished.fetch_sub(1, Relaxed));
+                round.isolate(&address, updating).await
+            };
             stream::iter(batches).map(Ok).try_for_each_concurrent(AT_ONCE, update).await?;
             after = more_after;
             if after.is_none() {
                 break;
             }
+        }
+        if unfinished.into_inner() > 0 {
+            return Ok(());
         }
         let finish = || async {
             let seen = self.db.get(COLLECTIONS.rows().at(collection).watched()).await?;

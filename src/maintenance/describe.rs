@@ -12,13 +12,13 @@ use itertools::Itertools;
 use super::{Round, Worker};
 use crate::{
     batches::{Downloads, Heads, Mutation},
-    db::{Db, Plan},
-    disk::blocking,
+    db::{Db, Plan, Rest},
     error::Result,
     media::{self, Decoders, Probe},
     model::{Action, Actor, Address, Clock, Digest, File, FileEntry, Media},
     packs::{FileSlice, Spool},
     schema::{FILES, FileRow, Life, TO_DESCRIBE},
+    threads::blocking,
 };
 
 const FILES_AT_ONCE: usize = 256;
@@ -81,10 +81,10 @@ impl Describe {
                 wrong.push((entry, facts.clone()));
             }
             if wrong.len() == FILES_AT_ONCE {
-                self.store(address, life, &std::mem::take(&mut wrong), false).await?;
+                self.store(address, life, &std::mem::take(&mut wrong), Rest::More).await?;
             }
         }
-        self.store(address, life, &wrong, true).await
+        self.store(address, life, &wrong, Rest::None).await
     }
 
     async fn read_facts(&self, round: &Round, address: &Address, life: &Life, entry: &FileEntry) -> Result<Facts> {
@@ -112,7 +112,7 @@ impl Describe {
     }
 
     /// `read` is the life as it was before its rows were read.
-    async fn store(&self, address: &Address, read: &Life, wrong: &[(FileEntry, Facts)], is_last: bool) -> Result<()> {
+    async fn store(&self, address: &Address, read: &Life, wrong: &[(FileEntry, Facts)], rest: Rest) -> Result<()> {
         let slot = |entry: &FileEntry| FILES.of(address).under(&entry.version).at(&entry.name);
         let rows = || wrong.iter().map(|(entry, _)| slot(entry)).collect_vec();
         let plan = |mut mutation: Mutation, rows: Vec<Option<FileRow>>| async move {
@@ -127,7 +127,7 @@ impl Describe {
                 mutation.write.put(slot(entry), &FileRow::new(read.number, file));
             }
             let life = mutation.life_mut();
-            if is_last {
+            if rest == Rest::None {
                 // A version that came meanwhile may have copied a row before it was mended.
                 life.described_to = (life.version > read.version).then_some(read.version);
             }

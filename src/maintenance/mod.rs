@@ -34,7 +34,7 @@ pub use self::{
     repack::Repack,
     round::{Failure, Round, SweepReport, Urgency},
     sequence::Sequence,
-    supervisor::{Supervised, Worker, WorkerStatus},
+    supervisor::{Supervised, Worker},
 };
 
 /// Erased bytes must be off the disk within a day. No grace, setting or snapshot keeps them for longer than this.

@@ -45,7 +45,7 @@ impl Prune {
         row: Entry<CollectionName, CollectionRow>,
     ) -> Result<()> {
         let row = row.value()?;
-        let keep = row.policy.keep_versions.map_or(u64::MAX, Into::into);
+        let keep = row.keep_versions();
         let describe = |batch: &BatchId| Address::new(name.clone(), batch.clone()).to_string();
         let prune = |batch| async {
             let versions = self.remover.prune(&Address::new(name.clone(), batch), round.is_dry_run()).await?;

@@ -108,7 +108,7 @@ impl Repack {
         }
         let erased_at = &erased_at;
         in_groups(due, |group| async move {
-            let if_unreadable = self.if_unreadable(round, group.iter().map(|pack| erased_at[pack]));
+            let if_unreadable = self.if_unreadable(group.iter().map(|pack| erased_at[pack]));
             match (
                 self.copier.copy((address, life.number), &group, if_unreadable, &round.throttle).await,
                 group.as_slice(),
@@ -123,9 +123,9 @@ impl Repack {
     }
 
     /// Bytes that cannot be read may come back, so they are given up only when erasure can wait no longer.
-    fn if_unreadable(&self, round: &Round, mut erased_at: impl Iterator<Item = Time>) -> IfUnreadable {
+    fn if_unreadable(&self, mut erased_at: impl Iterator<Item = Time>) -> IfUnreadable {
         let now = self.clock.now();
-        let can_wait = round.urgency != Urgency::Now && erased_at.any(|since| !since.has_lasted(LONGEST_WAIT, now));
+        let can_wait = erased_at.any(|since| !since.has_lasted(LONGEST_WAIT, now));
         if can_wait { IfUnreadable::Fail } else { IfUnreadable::WriteZeros }
     }
 

@@ -21,8 +21,6 @@ pub enum Urgency {
     /// Work that gains by being gathered waits until it is due.
     #[default]
     Background,
-    /// All that waits is done now, unless that means giving up bytes that cannot be read at the moment.
-    BeforeSnapshot,
     /// All that waits is done now.
     Now,
     /// What `Now` would begin with is only counted.

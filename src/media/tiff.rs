@@ -55,6 +55,8 @@ pub mod tag {
 
 const MAX_DIRECTORIES: usize = 20_000;
 const MAX_ENTRIES: u64 = 4096;
+/// In all directories, which can overlap. It is 25 for each of the most that are read.
+const MAX_FILE_ENTRIES: u64 = 500_000;
 const MAX_CHILDREN: u64 = 16;
 
 #[derive(Clone, Copy)]
@@ -160,6 +162,7 @@ struct Reader<R> {
     file: R,
     order: Order,
     offset_bytes: usize,
+    entries_left: u64,
 }
 
 impl Outline {
@@ -168,7 +171,7 @@ impl Outline {
         file.rewind().and_then(|()| file.read_exact(&mut header))?;
         let order = Order { is_big_endian: header[0] == b'M' };
         let offset_bytes = if order.number(&header[2..4]) == 43 { 8 } else { 4 };
-        let mut reader = Reader { file, order, offset_bytes };
+        let mut reader = Reader { file, order, offset_bytes, entries_left: MAX_FILE_ENTRIES };
         let (first, mut next) = reader.directory(order.number(&header[offset_bytes..2 * offset_bytes]))?;
         let mut all = vec![first];
         let mut seen = HashSet::from([0, order.number(&header[offset_bytes..2 * offset_bytes])]);
@@ -209,9 +212,13 @@ impl<R: Read + Seek> Reader<R> {
         let Self { order, offset_bytes, .. } = *self;
         self.file.seek(SeekFrom::Start(offset))?;
         let count_bytes = if offset_bytes == 8 { 8 } else { 2 };
-        let count = Some(self.number(count_bytes)?).filter(|count| (1..=MAX_ENTRIES).contains(count));
+        let count = self.number(count_bytes)?;
+        if !(1..=MAX_ENTRIES.min(self.entries_left)).contains(&count) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        self.entries_left -= count;
         let entry_bytes = 4 + 2 * offset_bytes;
-        let mut table = vec![0; count.ok_or(io::ErrorKind::InvalidData)? as usize * entry_bytes];
+        let mut table = vec![0; count as usize * entry_bytes];
         self.file.read_exact(&mut table)?;
         let mut entries = BTreeMap::new();
         for (entry, entry_start) in table.chunks(entry_bytes).zip((offset + count_bytes as u64..).step_by(entry_bytes))

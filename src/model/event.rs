@@ -168,6 +168,9 @@ pub struct Facts {
     /// How many repeats of a denial or of a link's use this entry stands for, or how many sessions or failures.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+    /// It concerns more files than it names, so a search for any name finds it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_names: bool,
     /// The entries whose detail a redaction has taken.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<u64>)]
@@ -245,7 +248,9 @@ impl Event {
     }
 
     pub fn naming<'a>(mut self, names: impl IntoIterator<Item = &'a FileName>) -> Self {
-        self.detail.names = names.into_iter().take(limits::LISTED_NAMES).cloned().collect();
+        let mut names = names.into_iter();
+        self.detail.names = names.by_ref().take(limits::LISTED_NAMES).cloned().collect();
+        self.record.facts.has_more_names = names.next().is_some();
         self
     }
 

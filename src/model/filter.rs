@@ -5,7 +5,9 @@ use std::{cmp::Ordering, fmt, str::FromStr, time::Duration};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use super::{Attributes, ColumnName, Decimal, Invalid, Kind, Moment, SortKey, Time, attributes::text_of, fold, quoted};
+use super::{
+    Attributes, ColumnName, Decimal, Invalid, Moment, SortKey, Time, ValueKind, attributes::text_of, fold, quoted,
+};
 
 /// The key of a plain date is nearer than this to all of that day, in any zone.
 const DAY_MARGIN: Duration = Duration::from_hours(72);
@@ -65,7 +67,7 @@ impl Condition {
     /// Makes `=`, `!=` and `^=` ignore case and width.
     pub fn ignoring_case(self) -> Self {
         // The index has a number or a time under its value, where no other width of it would be found.
-        let is_text = |wanted: &str| SortKey::of(wanted).kind() == Kind::Text;
+        let is_text = |wanted: &str| SortKey::of(wanted).kind() == ValueKind::Text;
         let test = match &self.test {
             Test::Equal(wanted) if is_text(wanted) => Test::Equal(fold(wanted)),
             Test::NotEqual(wanted) if is_text(wanted) => Test::NotEqual(fold(wanted)),
@@ -87,14 +89,21 @@ impl Condition {
         let is_string = json.starts_with('"');
         let text = text_of(json);
         let text = if self.ignores_case { fold(&text).into() } else { text };
-        let equals = |wanted: &str| {
-            text == wanted
-                || !is_string && Decimal::parse(json).is_some_and(|number| Some(number) == Decimal::parse(wanted))
+        let equality = |wanted: &str| match Decimal::parse(&text) {
+            _ if text == wanted => Verdict::Holds,
+            Some(number) if Some(&number) == Decimal::parse(wanted).as_ref() => {
+                if is_string {
+                    Verdict::Incomparable
+                } else {
+                    Verdict::Holds
+                }
+            }
+            _ => Verdict::Fails,
         };
         match &self.test {
             Test::Exists => Verdict::Holds,
-            Test::Equal(wanted) => equals(wanted).into(),
-            Test::NotEqual(wanted) => (!equals(wanted)).into(),
+            Test::Equal(wanted) => equality(wanted),
+            Test::NotEqual(wanted) => (equality(wanted) != Verdict::Holds).into(),
             Test::Prefix(wanted) => text.starts_with(wanted).into(),
             Test::Contains(wanted) => fold(&text).contains(wanted).into(),
             Test::Order { side, or_equal, bound } => {
@@ -110,10 +119,10 @@ impl Condition {
 
     /// Returns `None` where the index cannot narrow it down.
     pub fn keys(&self) -> Option<Keys> {
-        let time = |moment: &Moment| moment.span(&TimeZone::UTC).0;
+        let time = |moment: &Moment| moment.start(&TimeZone::UTC);
         Some(match &self.test {
             // What was folded into a number or a time can be stored under keys of two kinds.
-            Test::Equal(wanted) if self.ignores_case && SortKey::of(wanted).kind() != Kind::Text => return None,
+            Test::Equal(wanted) if self.ignores_case && SortKey::of(wanted).kind() != ValueKind::Text => return None,
             Test::Equal(wanted) => Keys::Exactly(SortKey::of(wanted)),
             Test::Prefix(wanted) => Keys::Starting(SortKey::of_text(wanted)),
             Test::Order { side, bound, .. } => match (bound, side.is_gt()) {
@@ -250,7 +259,7 @@ mod tests {
     #[test]
     fn a_condition_compares_values_of_its_own_kind() {
         let cases = [
-            ("n=7", r#""007""#, Fails),
+            ("n=7", r#""007""#, Incomparable),
             ("n=7000", "7000.0", Holds),
             ("n!=7000", "7e3", Fails),
             ("n>=7", r#""007""#, Holds),

@@ -55,7 +55,7 @@ pub use portable::portable_names;
 pub use precondition::{Precondition, Tags};
 pub use retention::{Hold, Retention, TrashDelay, TrashReason};
 pub use time::{Clock, Time};
-pub use value::{Kind, Moment, SortKey, fold, time_zone};
+pub use value::{Moment, SortKey, ValueKind, fold, time_zone};
 
 /// 1, 2, 3… per batch. A number is never used twice, even after a delete.
 pub type Version = u64;

@@ -1,6 +1,6 @@
 //! An attribute's value as a search sees it: a number, a time or a text, with its place in the index.
 
-use std::{cmp::Ordering, time::Duration};
+use std::{cmp::Ordering, fmt, str::FromStr, time::Duration};
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use serde::{Deserialize, Serialize};
@@ -15,13 +15,13 @@ const KEY_BYTES: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[schema(as = ValueKind)]
-pub enum Kind {
+pub enum ValueKind {
     Number,
     Time,
     Text,
 }
 
-impl Kind {
+impl ValueKind {
     pub const ALL: [Self; 3] = [Self::Number, Self::Time, Self::Text];
 
     fn mark(self) -> char {
@@ -34,7 +34,8 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(try_from = "String")]
 pub enum Moment {
     /// All of it, in the zone that a search names.
     Day(Date),
@@ -55,6 +56,10 @@ impl Moment {
         }
     }
 
+    pub fn start(self, zone: &TimeZone) -> Time {
+        self.span(zone).0
+    }
+
     /// Returns its first and its last instant.
     pub fn span(self, zone: &TimeZone) -> (Time, Time) {
         let start = |day: Date| day.to_zoned_datetime(zone.clone()).map_or(Time::MAX, |start| start.timestamp().into());
@@ -71,8 +76,36 @@ impl Moment {
         if let (Self::Day(ours), Self::Day(theirs)) = (self, other) {
             return ours.cmp(&theirs);
         }
-        let ((first, last), (other_first, other_last)) = (self.span(zone), other.span(zone));
+        let (first, last) = self.span(zone);
+        let (other_first, other_last) = other.span(zone);
         (first > other_last).cmp(&(last < other_first))
+    }
+}
+
+/// Takes every form that a [`Time`] does.
+impl FromStr for Moment {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let time = text.parse()?;
+        Ok(Self::parse(text).unwrap_or(Self::Instant(time)))
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Day(day) => day.fmt(formatter),
+            Self::Instant(time) => time.fmt(formatter),
+        }
+    }
+}
+
+impl TryFrom<String> for Moment {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
     }
 }
 
@@ -125,24 +158,24 @@ impl SortKey {
     }
 
     pub fn of_number(number: &Decimal) -> Self {
-        Self(format!("{}{}", Kind::Number.mark(), number.sortable(KEY_BYTES)))
+        Self(format!("{}{}", ValueKind::Number.mark(), number.sortable(KEY_BYTES)))
     }
 
     pub fn of_time(time: Time) -> Self {
-        Self(format!("{}{:015x}", Kind::Time.mark(), time.micros() - Time::MIN.micros()))
+        Self(format!("{}{:015x}", ValueKind::Time.mark(), time.micros() - Time::MIN.micros()))
     }
 
     /// It leaves accents out, so the key of a text's start is always the start of the text's key.
     pub fn of_text(text: &str) -> Self {
         let start = &text[..text.floor_char_boundary(8 * KEY_BYTES)];
-        let mut key = String::from(Kind::Text.mark());
+        let mut key = String::from(ValueKind::Text.mark());
         key.extend(fold(start).nfkd().filter(|letter| *letter != '\0' && canonical_combining_class(*letter) == 0));
         key.truncate(key.floor_char_boundary(KEY_BYTES));
         Self(key)
     }
 
-    pub fn kind(&self) -> Kind {
-        Kind::ALL.into_iter().find(|kind| self.0.starts_with(kind.mark())).unwrap_or(Kind::Text)
+    pub fn kind(&self) -> ValueKind {
+        ValueKind::ALL.into_iter().find(|kind| self.0.starts_with(kind.mark())).unwrap_or(ValueKind::Text)
     }
 
     pub fn stored(key: &str) -> Self {

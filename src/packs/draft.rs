@@ -11,8 +11,8 @@ use super::{
     format::{BlobHasher, stored_bytes},
 };
 use crate::{
-    disk::{blocking, joined},
     model::{Blob, Digest},
+    threads::{blocking, joined},
 };
 
 /// A draft has two buffers: one is filled while the other goes to the disk.

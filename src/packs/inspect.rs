@@ -10,8 +10,8 @@ use super::{
     format::{BlobHasher, stored_bytes},
 };
 use crate::{
-    disk::blocking,
     model::{Blob, PackId},
+    threads::blocking,
     throttle::Throttle,
 };
 

@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     ops::Range,
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -13,12 +13,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use parking_lot::Mutex;
+use tempfile::TempPath;
 
 use super::{Error, PackLog, Packs, Pieces, ReadShape, Result, Sealed, SpoolFile, Storage};
-use crate::{
-    disk::{self, blocking},
-    throttle::Throttle,
-};
+use crate::{disk, threads::blocking, throttle::Throttle};
 
 const SHAPE: ReadShape = ReadShape { span_bytes: 512 << 10, gap_bytes: 32 << 10, spans_ahead: 1 };
 const WRITE_BYTES: usize = 2 << 20;
@@ -129,7 +127,9 @@ impl Storage for LocalStorage {
     async fn delete(&self, path: &str) -> Result<()> {
         self.settle([path].into_iter()).await?;
         let path = self.root.join(path);
-        Ok(blocking(move || disk::remove_durably(&path)).await?)
+        let remove =
+            move || disk::if_present(fs::remove_file(part_of(&path))).and_then(|_| disk::remove_durably(&path));
+        Ok(blocking(remove).await?)
     }
 
     /// Hard links cost neither time nor space, so only real copies are throttled.
@@ -209,7 +209,8 @@ async fn write_beside<T: Send + 'static>(
     while let Some(piece) = pieces.try_next().await? {
         gathered.push(piece);
         if gathered.iter().map(Bytes::len).sum::<usize>() >= WRITE_BYTES {
-            let (path, full) = (path.clone(), std::mem::take(&mut gathered));
+            let path = path.clone();
+            let full = std::mem::take(&mut gathered);
             let write = move || append(file, &path, &full).inspect(|file| disk::write_behind(file.as_file()));
             file = Some(blocking(write).await?);
         }
@@ -223,9 +224,16 @@ fn append(file: Option<SpoolFile>, beside: &Path, pieces: &[Bytes]) -> io::Resul
     pieces.iter().try_for_each(|piece| file.as_file().write_all(piece)).map(|()| file)
 }
 
+/// Where a copy is until it is whole. What a crash leaves there is deleted with the pack.
+fn part_of(path: &Path) -> PathBuf {
+    path.with_extension("part")
+}
+
 fn copy_file(source: &Path, target: &Path, mut pace: impl FnMut(u64)) -> io::Result<()> {
     let source = File::open(source)?;
-    let mut copy = SpoolFile::new_in(disk::parent(target))?;
+    let part = part_of(target);
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&part)?;
+    let mut copy = SpoolFile::from_parts(file, TempPath::try_from_path(part)?);
     while let copied @ 1.. = io::copy(&mut io::Read::take(&source, 4 << 20), copy.as_file_mut())? {
         pace(copied);
     }

@@ -6,7 +6,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    fs::{self, File, OpenOptions},
+    fs::{File, OpenOptions},
     io::{self, BufReader, IoSlice, Read, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -22,8 +22,9 @@ use tokio::sync::oneshot;
 
 use super::{Caching, Error, Packs, Result, buffer::WriteBuffer, draft::SMALL_PACK_BYTES};
 use crate::{
-    disk::{self, blocking},
+    disk,
     model::{PackId, RandomId},
+    threads::blocking,
 };
 
 const FOLDER: &str = "pack-log";
@@ -51,31 +52,31 @@ struct Files {
     open: Mutex<Option<Open>>,
     /// The packs of all those.
     unsettled: Mutex<HashSet<PackId>>,
-    held: Mutex<HashMap<PackId, Held>>,
+    pins: Mutex<HashMap<PackId, PinState>>,
     released: Condvar,
 }
 
 #[derive(PartialEq)]
-enum Held {
+enum PinState {
     Waiting,
     Abandoned,
 }
 
 /// Keeps a pack in the log. If it is dropped and not released, the pack's file goes when the log does.
-pub struct Hold<'a>(&'a Files, PackId);
+pub struct Pin<'a>(&'a Files, PackId);
 
-impl Hold<'_> {
+impl Pin<'_> {
     pub fn release(self) {
-        let mut held = self.0.held.lock();
-        if held.get(&self.1) == Some(&Held::Waiting) {
-            held.remove(&self.1);
+        let mut pins = self.0.pins.lock();
+        if pins.get(&self.1) == Some(&PinState::Waiting) {
+            pins.remove(&self.1);
         }
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for Pin<'_> {
     fn drop(&mut self) {
-        self.0.held.lock().entry(self.1).and_modify(|held| *held = Held::Abandoned);
+        self.0.pins.lock().entry(self.1).and_modify(|state| *state = PinState::Abandoned);
         self.0.released.notify_all();
     }
 }
@@ -119,12 +120,11 @@ impl PackLog {
 
     /// Tells whether a process has left packs here that a power cut may have torn.
     pub fn is_left_in(root: &Path) -> bool {
-        fs::read_dir(root.join(FOLDER)).is_ok_and(|mut entries| entries.next().is_some())
+        disk::files_in(&root.join(FOLDER)).is_ok_and(|files| !files.is_empty())
     }
 
     fn recover(root: &Path) -> io::Result<Vec<Segment>> {
-        let entries = disk::if_present(fs::read_dir(root.join(FOLDER)))?.into_iter().flatten();
-        entries.map(|entry| rewrite_packs(root, entry?.path(), |_| true)).collect()
+        disk::files_in(&root.join(FOLDER))?.into_iter().map(|path| rewrite_packs(root, path, |_| true)).collect()
     }
 
     /// Returns the packs that were recovered. They stay in the log until [`Self::forget_recovered`].
@@ -138,9 +138,9 @@ impl PackLog {
     }
 
     /// For a pack that is about to be published, and that only the log may know of after a crash.
-    pub fn hold(&self, pack: PackId) -> Hold<'_> {
-        self.files.held.lock().insert(pack, Held::Waiting);
-        Hold(&self.files, pack)
+    pub fn pin(&self, pack: PackId) -> Pin<'_> {
+        self.files.pins.lock().insert(pack, PinState::Waiting);
+        Pin(&self.files, pack)
     }
 
     /// Returns once the pack can be read, and would survive a power cut.
@@ -209,7 +209,7 @@ impl Files {
 
     /// Nothing may follow a torn record, and no start should have to write a pack that could not be.
     fn abandon(&self, packs: impl IntoIterator<Item = PackId>, ticket: Option<Ticket>) {
-        self.held.lock().extend(packs.into_iter().map(|pack| (pack, Held::Abandoned)));
+        self.pins.lock().extend(packs.into_iter().map(|pack| (pack, PinState::Abandoned)));
         self.released.notify_all();
         drop(ticket);
         let _ = self.settle();
@@ -255,7 +255,7 @@ impl Files {
             }
         }
         // After a failed sync the kernel may have dropped the pages, so only writing them again proves anything.
-        let is_wanted = |pack| self.held.lock().get(&pack) != Some(&Held::Abandoned);
+        let is_wanted = |pack| self.pins.lock().get(&pack) != Some(&PinState::Abandoned);
         let mut outcome = Ok(());
         failed.retain(|segment| {
             let rewritten = disk::if_present(rewrite_packs(&self.root, segment.path.clone(), is_wanted));
@@ -266,17 +266,17 @@ impl Files {
 
     fn forget(&self, segment: &Segment) -> io::Result<()> {
         for pack in &segment.packs {
-            let mut held = self.held.lock();
-            self.released.wait_while(&mut held, |held| held.get(pack) == Some(&Held::Waiting));
-            if held.contains_key(pack) {
-                drop(held);
+            let mut pins = self.pins.lock();
+            self.released.wait_while(&mut pins, |pins| pins.get(pack) == Some(&PinState::Waiting));
+            if pins.contains_key(pack) {
+                drop(pins);
                 disk::remove_durably(&self.root.join(Packs::path(*pack)))?;
             }
         }
         disk::remove_durably(&segment.path)?;
         for pack in &segment.packs {
             self.unsettled.lock().remove(pack);
-            self.held.lock().remove(pack);
+            self.pins.lock().remove(pack);
         }
         Ok(())
     }

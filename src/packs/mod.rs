@@ -1,4 +1,4 @@
-//! Packs: immutable files of blobs, each written by one upload and owned by one batch.
+//! Packs: immutable files of blobs, each written once and owned by at most one life.
 
 mod buffer;
 mod check;
@@ -51,7 +51,7 @@ impl Packs {
     /// The packs of a data directory that this process has locked, and is going to write to.
     pub async fn for_writing(directory: &std::path::Path) -> Result<Self> {
         let root = std::path::absolute(directory)?;
-        Ok(Self { storage: Arc::new(crate::disk::blocking(move || LocalStorage::with_log(&root)).await?) })
+        Ok(Self { storage: Arc::new(crate::threads::blocking(move || LocalStorage::with_log(&root)).await?) })
     }
 
     /// 256 folders keep each one small.

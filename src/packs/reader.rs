@@ -164,7 +164,8 @@ fn plan(content: Arc<Content>, wanted: Range<u64>, shape: ReadShape) -> impl Ite
                 let large = LargeBlob { blob, location, position, entries, table: OnceCell::new() };
                 unfinished = Some((Arc::new(large), chunks.start * CHUNK_BYTES..size.min(chunks.end * CHUNK_BYTES)));
             }
-            (next, bytes) = (next + 1, bytes + size);
+            next += 1;
+            bytes += size;
         }
         let Some((large, rest)) = unfinished.take() else { return (next > first).then_some(Step::Parts(first..next)) };
         let end = rest.end.min(rest.start + shape.span_bytes);

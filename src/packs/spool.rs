@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 
 use super::{Caching, Error, Result};
-use crate::{disk, throttle::Traffic};
+use crate::{disk, threads, throttle::Traffic};
 
 const PIECE_BYTES: u64 = 256 << 10;
 const SMALL_UPLOAD_BYTES: u64 = 1 << 20;
@@ -42,7 +42,7 @@ impl Spool {
     /// Clears what a crash left behind. The caller holds the lock on the data directory.
     pub fn open(directory: &Path, reserve_bytes: impl Fn() -> u64 + Send + Sync + 'static) -> io::Result<Self> {
         disk::create_directory(directory)?;
-        fs::read_dir(directory)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
+        disk::files_in(directory)?.iter().try_for_each(fs::remove_file)?;
         Ok(Self {
             directory: directory.into(),
             reserve_bytes: Arc::new(reserve_bytes),
@@ -136,7 +136,7 @@ impl FileSlice {
         let size = self.size();
         stream::iter((0..size).step_by(piece_bytes as usize)).then(move |start| {
             let mut part = self.part(start..size.min(start + piece_bytes));
-            disk::blocking(move || {
+            threads::blocking(move || {
                 let mut piece = vec![0; part.size() as usize];
                 part.read_exact(&mut piece).map(|()| piece.into())
             })

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::{Maker, maker};
 use crate::{
     batches::{Files, Reading},
-    disk::blocking,
     error::{Refusal, Result},
     media::{
         self, Job, Unviewable, Viewed,
@@ -13,6 +12,7 @@ use crate::{
     },
     memory::Reserved,
     model::FileEntry,
+    threads::blocking,
 };
 
 /// The longer side of a picture that only another program can read.

@@ -6,7 +6,10 @@ use std::{
     collections::HashMap,
     fs, io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -19,12 +22,13 @@ use super::Shot;
 use crate::{
     batches::Reading,
     db::Db,
-    disk::{blocking, create_directory, if_present},
+    disk::{create_directory, if_present},
     error::Result,
     maintenance::{Round, Urgency},
     model::{Address, BatchId, Clock, CollectionName, Epoch, Time},
     packs::Spool,
     schema::{HEADS, LifeNumber},
+    threads::blocking,
 };
 
 /// The file in a folder that says whose it is.
@@ -71,21 +75,29 @@ pub struct DiskCache {
     max_bytes: u64,
     /// It is read from the disk at its first use. Whoever writes or removes a folder holds it.
     folders: Arc<Mutex<Option<Folders>>>,
+    known_bytes: Arc<AtomicU64>,
     checked_at: Arc<Mutex<Option<Time>>>,
 }
 
 impl DiskCache {
     pub fn new(db: Db, clock: Clock, spool: Spool, epoch: Epoch, max_bytes: u64) -> Self {
         let directory = spool.beside("previews").into();
-        Self { db, clock, spool, epoch, directory, max_bytes, folders: Arc::default(), checked_at: Arc::default() }
+        Self {
+            db,
+            clock,
+            spool,
+            epoch,
+            directory,
+            max_bytes,
+            folders: Arc::default(),
+            known_bytes: Arc::default(),
+            checked_at: Arc::default(),
+        }
     }
 
     /// Returns what it took when that was last known.
     pub fn bytes(&self) -> u64 {
-        self.folders
-            .try_lock_for(Duration::from_millis(10))
-            .and_then(|folders| Some(folders.as_ref()?.bytes))
-            .unwrap_or(0)
+        self.known_bytes.load(Relaxed)
     }
 
     fn label(&self, Owner { address, life, erasures }: &Owner) -> Vec<u8> {
@@ -98,7 +110,9 @@ impl DiskCache {
     }
 
     pub(super) async fn get(&self, owner: &Owner, shot: &Shot) -> Option<Bytes> {
-        let (this, owner, name) = (self.clone(), owner.clone(), shot.to_string());
+        let this = self.clone();
+        let owner = owner.clone();
+        let name = shot.to_string();
         blocking(move || {
             let mut jpeg = Bytes::from(fs::read(this.path(&owner).join(name)).ok()?);
             let checksum = jpeg.split_off(jpeg.len().checked_sub(4)?);
@@ -113,7 +127,8 @@ impl DiskCache {
     }
 
     pub(super) async fn put(&self, owner: &Owner, shot: &Shot, jpeg: Bytes) {
-        let (owner, name) = (owner.clone(), shot.to_string());
+        let owner = owner.clone();
+        let name = shot.to_string();
         let bytes = (jpeg.len() as u64 + 4).next_multiple_of(BLOCK_BYTES);
         let write = move |this: &Self, folders: &mut Folders| {
             if bytes + 2 * BLOCK_BYTES > this.max_bytes || this.spool.is_short()? {
@@ -179,7 +194,10 @@ impl DiskCache {
         blocking(move || {
             let mut held = this.folders.lock();
             let folders = held.take().map_or_else(|| this.load(), Ok)?;
-            work(&this, held.insert(folders))
+            let folders = held.insert(folders);
+            let outcome = work(&this, folders);
+            this.known_bytes.store(folders.bytes, Relaxed);
+            outcome
         })
         .await
     }

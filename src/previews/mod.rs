@@ -117,7 +117,7 @@ impl Worker for ForgetOldPreviews {
 
     async fn step(&self, round: &Round) -> Result<()> {
         self.0.cache.retain(|_, (made_at, _)| made_at.elapsed() < CACHED_FOR);
-        self.0.maker.decoders.rest();
+        self.0.maker.decoders.end_idle();
         self.0.disk.sweep(round).await
     }
 }

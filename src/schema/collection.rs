@@ -104,7 +104,7 @@ pub struct VersionAnswer {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct UploadRow {
-    /// The name of the token that began it.
+    /// The identity of the token or the person that began it.
     pub owner: String,
     pub length: u64,
     pub offset: u64,

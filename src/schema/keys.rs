@@ -5,7 +5,7 @@ use crate::{
     db::{Field, Owner, Rows, Table, Value},
     error::{Error, Result},
     index::Key,
-    model::{Address, CollectionName, Digest, HoldName, SortKey},
+    model::{Address, CollectionName, HoldName, RandomId, SortKey},
 };
 
 /// The tag under which a collection has the rows of all its batches.
@@ -89,7 +89,7 @@ pub enum Facet {
 }
 
 fn short_hash(bytes: &[u8]) -> [u8; 16] {
-    *Digest::of(bytes).0.first_chunk().expect("a digest has 32 bytes")
+    RandomId::derived_from(bytes).0
 }
 
 impl Facet {

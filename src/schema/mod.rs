@@ -106,7 +106,7 @@ pub const HOLDS: Table<CollectionName, (HoldName, (u8, u8)), Sum> = Table::new(b
 pub const TOTALS: Table<CollectionName, (u8, u8), Sum> = Table::new(b's');
 pub const COUNTERS: Table<CollectionName, (CounterRow, ColumnName), Sum> = Table::new(b'c');
 pub const LAST_SERIAL: Table<CollectionName, (), Sum> = Table::new(b'n');
-/// By the hash of the token's name and the idempotency key.
+/// By the hash of the caller's identity and the idempotency key.
 pub const RECEIPTS: Table<CollectionName, Digest, ReceiptRow> = Table::new(b'r');
 /// The receipts that still have the hash of a request to a batch.
 pub const RECEIPTS_BY_BATCH: Table<CollectionName, (BatchId, Digest), ()> = Table::new(b'p');

@@ -25,7 +25,7 @@ pub enum Stage {
     /// The packs may not have their stamp yet.
     New,
     Ready,
-    /// A snapshot is being loaded.
+    /// A snapshot or a backup is being loaded.
     Restoring,
     /// The journal was repaired, and the rows may not agree yet.
     Repairing,
@@ -50,6 +50,13 @@ pub struct CollectionRow {
     pub content_index_switched: Option<Time>,
 }
 record!(CollectionRow, version 2, after CollectionRowV1);
+
+impl CollectionRow {
+    /// As the keys of [`super::BATCHES_BY_SURPLUS`] have it.
+    pub fn keep_versions(&self) -> u64 {
+        self.policy.keep_versions.map_or(u64::MAX, Into::into)
+    }
+}
 
 impl CollectionRow {
     pub fn new(created_at: Time) -> Self {

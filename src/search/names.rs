@@ -8,7 +8,7 @@ use crate::{
     db::{Page, Paging},
     error::Result,
     index::Direction,
-    model::{Actor, CollectionName, ColumnName, Condition, Kind, as_built_in},
+    model::{Actor, CollectionName, ColumnName, Condition, ValueKind, as_built_in},
     schema::{BATCHES_BY_VALUE, COLLECTIONS, CollectionRow, FILE_ATTRIBUTE_NAMES},
 };
 
@@ -16,7 +16,7 @@ use crate::{
 pub struct AttributeInUse {
     pub name: ColumnName,
     /// Those of its values.
-    pub kinds: Vec<Kind>,
+    pub kinds: Vec<ValueKind>,
 }
 
 impl Search {

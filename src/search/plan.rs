@@ -16,7 +16,7 @@ use crate::{
     db::Range,
     error::Result,
     index::Direction,
-    model::{Address, BatchId, CollectionName, ColumnName, Digest, Keys, Kind, SortKey, limits},
+    model::{Address, BatchId, CollectionName, ColumnName, Digest, Keys, SortKey, ValueKind, limits},
     schema::{
         BATCHES_BY_CONTENT, BATCHES_BY_ID, BATCHES_BY_TEXT, BATCHES_BY_TIME, BATCHES_BY_VALUE, Facet, HEADS, ListingRow,
     },
@@ -49,7 +49,7 @@ struct Part<'a> {
     listing: Listing,
     rows: Vec<Listed>,
     /// It is a range of this attribute's values of this kind.
-    compares: Option<(&'a ColumnName, Kind)>,
+    compares: Option<(&'a ColumnName, ValueKind)>,
 }
 
 impl<'a> Planner<'a> {
@@ -76,12 +76,12 @@ impl<'a> Planner<'a> {
         self.keys().filter_map(|(name, keys)| if let Keys::Exactly(key) = keys { Some((name, key)) } else { None })
     }
 
-    fn of_kind(&self, name: &ColumnName, kind: Kind) -> KeyRange {
+    fn of_kind(&self, name: &ColumnName, kind: ValueKind) -> KeyRange {
         BATCHES_BY_VALUE.of(self.collection).under(name).starting_with(kind.key().as_str())
     }
 
     /// The bounds on one attribute narrow each other.
-    fn ranges(&self) -> BTreeMap<(&'a ColumnName, Kind), KeyRange> {
+    fn ranges(&self) -> BTreeMap<(&'a ColumnName, ValueKind), KeyRange> {
         let mut ranges = BTreeMap::new();
         for (name, keys) in self.keys() {
             let (Keys::From(key) | Keys::Through(key)) = &keys else { continue };
@@ -128,8 +128,8 @@ impl<'a> Planner<'a> {
         let mut ranges = self.ranges();
         let mut listings = VecDeque::new();
         let last = after.and_then(|last| Some((last.key.clone()?, last.batch.clone())));
-        let is_ahead = |kind: &Kind| after.is_none() || last.as_ref().is_some_and(|(key, _)| key.kind() <= *kind);
-        for kind in Kind::ALL.into_iter().filter(is_ahead) {
+        let is_ahead = |kind: &ValueKind| after.is_none() || last.as_ref().is_some_and(|(key, _)| key.kind() <= *kind);
+        for kind in ValueKind::ALL.into_iter().filter(is_ahead) {
             let range = ranges.remove(&(name, kind)).unwrap_or_else(|| self.of_kind(name, kind));
             let scan = self.search.db.scan(range.past(last.as_ref().filter(|(key, _)| key.kind() == kind), direction));
             listings.push_back(Listing::ByKey(if descends { scan.backward() } else { scan }));
@@ -211,7 +211,7 @@ impl<'a> Planner<'a> {
         let mut counts_all = true;
         if let Some((name, compared)) = compares {
             // These cannot match, but the page says how many there are.
-            for kind in Kind::ALL.into_iter().filter(|kind| *kind != compared) {
+            for kind in ValueKind::ALL.into_iter().filter(|kind| *kind != compared) {
                 let others = Listing::ByKey(db.scan(self.of_kind(name, kind))).take(limits::INCOMPARABLE).await?;
                 counts_all &= others.len() < limits::INCOMPARABLE;
                 rows.extend(others);

@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
 
 use super::{provider, read_certificates, read_key};
-use crate::{disk::blocking, model::Time};
+use crate::{model::Time, threads::blocking};
 
 const POLL: Duration = Duration::from_secs(1);
 

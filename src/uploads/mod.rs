@@ -107,7 +107,9 @@ impl Uploads {
             return Err(Refusal::Conflict.because(format!("the upload is at byte {}, not {offset}", upload.offset)));
         }
         // An earlier request may have died unnoticed. Once the row has changed, what it holds can no longer be stored.
-        upload = self.advance(&upload, 0, Write::default().with(Durability::Deferred)).await?;
+        if upload.offset < upload.length {
+            upload = self.advance(&upload, 0, Write::default().with(Durability::Deferred)).await?;
+        }
         let mut segment = new_staging();
         loop {
             let piece = body.next().await.transpose();

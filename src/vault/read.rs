@@ -131,6 +131,11 @@ impl AsReader {
         self.0.paged(parts.history.versions(&origin.actor, &self.0.address(batch), filter, paging)).await
     }
 
+    /// Tells whether the name of a reading's one file may have stood for another content.
+    pub async fn may_have_differed(&self, reading: &Reading) -> Result<bool> {
+        self.0.parts.history.may_have_differed(&reading.batch.address(), &reading.files.entries[0]).await
+    }
+
     pub async fn file_history(
         &self,
         batch: BatchId,

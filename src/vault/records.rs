@@ -11,7 +11,7 @@ use crate::{
     intake::Body,
     log::{Checkpoint, Entry, EventFilter, Export, LogName},
     memory::Reserved,
-    model::{BatchId, Change, CounterRow, Event, FileName, HoldName, Precondition, ReadKind, Right, Seq, TrashId},
+    model::{BatchId, Change, CounterRow, FileName, HoldName, Precondition, Right, Seq, TrashId},
 };
 
 pub struct AsDeleter(pub(super) Admitted);
@@ -38,19 +38,16 @@ impl AsDeleter {
         let Admitted { parts, origin, .. } = &self.0;
         let address = self.0.address(batch);
         let purged = parts.remover.purge(&parts.reader, origin, (&address, name), precondition).await;
-        self.0.shown(purged, &Change::default()).await.inspect(|_| parts.previews.forget(&address))
+        self.0.as_caller_sees(purged, &Change::default()).await.inspect(|_| parts.previews.forget(&address))
     }
 
     /// It tells what is stored, so it needs the right to read too, and counts as a read of the file's history.
     pub async fn preview_purge(&self, batch: BatchId, name: &FileName) -> Result<PurgePreview> {
-        let Admitted { parts, collection, origin, .. } = &self.0;
         self.0.require(&[Right::Read])?;
         let address = self.0.address(batch);
-        let preview = parts.remover.preview_purge(&address, name).await.map_err(|error| self.0.explained(error))?;
-        if parts.collections.policy(collection).await?.audit_reads {
-            let event = Event::read(ReadKind::Metadata, &origin.actor, parts.settings.clock.now());
-            parts.log.append(collection, [event.about(&address.batch, None).saying("history")]).await?;
-        }
+        let preview =
+            self.0.parts.remover.preview_purge(&address, name).await.map_err(|error| self.0.explained(error))?;
+        self.0.audit_read(|event| event.about(&address.batch, None).saying("history")).await?;
         Ok(preview)
     }
 
@@ -63,7 +60,12 @@ impl AsDeleter {
     }
 
     pub async fn restore(&self, id: TrashId) -> Result<Committed> {
-        self.0.shown(self.0.parts.trash.restore(&self.0.origin, &self.0.collection, id).await, &Change::default()).await
+        self.0
+            .as_caller_sees(
+                self.0.parts.trash.restore(&self.0.origin, &self.0.collection, id).await,
+                &Change::default(),
+            )
+            .await
     }
 
     pub async fn erase(&self, id: TrashId) -> Result<()> {
@@ -85,7 +87,7 @@ impl AsKeeper {
     ) -> Result<Committed> {
         let Admitted { parts, origin, .. } = &self.0;
         let changed = parts.holds.change_one(origin, (&self.0.address(batch), name), change, precondition).await;
-        self.0.shown(changed, &Change::default()).await
+        self.0.as_caller_sees(changed, &Change::default()).await
     }
 
     /// Choosing by a search would tell what is stored, so it needs the right to read too.

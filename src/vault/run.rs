@@ -41,8 +41,8 @@ pub struct Gauges {
     pub oldest_erasure: Option<Duration>,
     pub free_bytes: Option<u64>,
     pub hooks: Option<Vec<HookStatus>>,
-    /// In memory, and on the disk.
-    pub preview_bytes: (u64, u64),
+    pub thumbnail_cache_bytes: u64,
+    pub thumbnail_disk_bytes: u64,
     pub reserved_bytes: u64,
 }
 
@@ -60,7 +60,7 @@ impl<'a> AsOperator<'a> {
     }
 
     /// Says what has thumbnails on this server.
-    pub fn viewable(&self) -> String {
+    pub fn thumbnail_support(&self) -> String {
         self.parts.previews.maker.programs.summary()
     }
 
@@ -161,7 +161,8 @@ impl AsMonitor<'_> {
             oldest_erasure: erasure.ok().map(|since| since.map_or(Duration::ZERO, |since| now.since(since))),
             free_bytes: spool.free_bytes().ok(),
             hooks: hooks.ok(),
-            preview_bytes: (previews.cached_bytes(), previews.disk.bytes()),
+            thumbnail_cache_bytes: previews.cached_bytes(),
+            thumbnail_disk_bytes: previews.disk.bytes(),
             reserved_bytes: memory.reserved_bytes(),
         }
     }

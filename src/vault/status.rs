@@ -9,7 +9,7 @@ use crate::model::Time;
 /// A figure is null where it cannot be read.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(example = json!({
-    "has_repository": true, "backup_age_seconds": 5400, "backup_lacking_files": 0,
+    "has_repository": true, "backup_age_seconds": 5400, "last_backup_at": "2026-03-02T06:30:00Z", "backup_lacking_files": 0,
     "scrub_finished_at": "2026-03-01T09:30:00Z", "scrub_findings": 0, "damaged_batches": 0, "oldest_erasure_seconds": 0,
     "disk_free_bytes": 812_000_000_000_u64, "disk_is_short": false, "hook_behind": 0, "hook_failed": 0,
     "workers": [{"name": "erase", "last_success_at": "2026-03-02T08:00:00Z", "failing_steps": 0}]
@@ -19,6 +19,8 @@ pub struct Status {
     pub has_repository: bool,
     /// Of the last backup that lacked nothing. Before the first, it counts from when backups were set up.
     pub backup_age_seconds: Option<u64>,
+    /// It is null too before the first backup.
+    pub last_backup_at: Option<Time>,
     pub backup_lacking_files: Option<u64>,
     /// It is null too before the first full scrub.
     pub scrub_finished_at: Option<Time>,
@@ -59,6 +61,7 @@ impl AsMonitor<'_> {
         Status {
             has_repository: self.0.backups.is_some(),
             backup_age_seconds: backup.as_ref().map(|backup| backup.age.as_secs()),
+            last_backup_at: backup.as_ref().and_then(|backup| backup.last_at),
             backup_lacking_files: backup.map(|backup| backup.lacking_count),
             scrub_finished_at: scrub.as_ref().and_then(|scrub| scrub.finished_at),
             scrub_findings: scrub.map(|scrub| scrub.findings),

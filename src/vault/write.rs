@@ -41,7 +41,7 @@ impl AsEditor {
         self.0.require_for(edit, !staging.files.is_empty())?;
         let committed = self.0.parts.committer.commit(&self.0.origin, edit, staging).await;
         let Reserved { value, reservation } = committed.map_err(|error| self.0.explained(error))?;
-        Ok(reservation.holding(self.0.shown(Ok(value), &edit.change).await?))
+        Ok(reservation.holding(self.0.as_caller_sees(Ok(value), &edit.change).await?))
     }
 }
 

@@ -101,6 +101,9 @@ export async function getAll(path, parameters, signal) {
   return items;
 }
 
+/** Those in which the session has any right. */
+export const collectionNames = async () => (await getAll("/v1/session/collections")).map((item) => item.collection);
+
 /** Repeats a write that goes on from a cursor, and returns all its answers. */
 export async function sendToEnd(method, path, parameters, json) {
   const answers = [];

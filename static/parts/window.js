@@ -11,6 +11,7 @@ const SPARE_ROWS = 4;
 export function useWindow(total, shape) {
   const ref = useRef(null);
   const wanted = useRef(null);
+  const lastFocused = useRef(0);
   const [view, setView] = useState({ columns: 1, pitch: 0, firstRow: 0, endRow: 0 });
   const measure = () => {
     if (!ref.current) return;
@@ -33,7 +34,10 @@ export function useWindow(total, shape) {
     target.scrollIntoView({ block: "nearest" });
   };
   useWindowEvents(["scroll", "resize"], measure);
+  // An item that is scrolled away leaves the focus to the list, so that the keys go on from it.
+  const focusedItem = ref.current?.contains(document.activeElement) && document.activeElement;
   useLayoutEffect(() => {
+    if (focusedItem && !focusedItem.isConnected) ref.current?.focus({ preventScroll: true });
     measure();
     focusWanted();
   });
@@ -62,10 +66,13 @@ export function useWindow(total, shape) {
       End: total,
     };
     const step = { ...steps, ...sideways }[event.key];
-    const from = event.target.closest("li, tr")?.querySelector("[data-position]");
-    if (!step || !from || event.altKey || event.metaKey) return;
+    if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();
-    focus(Number(from.dataset.position) + step);
+    focus(lastFocused.current + step);
+  };
+  const onFocusIn = (event) => {
+    const item = event.target.closest("li, tr")?.querySelector("[data-position]");
+    if (item) lastFocused.current = Number(item.dataset.position);
   };
   return {
     first: firstRow * columns,
@@ -75,6 +82,6 @@ export function useWindow(total, shape) {
     above: firstRow * pitch,
     below: (rows - endRow) * pitch,
     focus,
-    properties: { ref, onKeyDown },
+    properties: { ref, tabindex: -1, onKeyDown, onFocusIn },
   };
 }

@@ -1,6 +1,7 @@
 // One row of a collection's counters.
 
 import { collectionPath, get, parseExactly, query, send } from "../core/api.js";
+import { newKey } from "../core/changes.js";
 import { valueText } from "../core/format.js";
 import { useLoad } from "../core/loading.js";
 import { go, link } from "../core/routes.js";
@@ -22,7 +23,7 @@ async function loadRow(path, signal) {
 function Row({ collection, row }) {
   const path = `${collectionPath(collection)}/counters/${encodeURIComponent(row)}`;
   const add = () => {
-    const key = Math.random();
+    const key = newKey();
     const body = html`
       <${Field} label="Counter" name="name" required />
       <${Field} label="Amount" name="amount" required pattern="-?(0|[1-9][0-9]*)"

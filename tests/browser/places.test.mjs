@@ -53,7 +53,12 @@ test("the list scrolls to its end with a bounded number of elements, on a phone 
     await page.evaluate(() => scrollTo(0, document.body.scrollHeight));
     assert.ok((await elements()) < 600);
   }
-  await user.link(/B\d/).focus();
+  await page.evaluate(() => scrollTo(0, 0));
+  await user.link("B00001").focus();
+  await page.evaluate(() => scrollTo(0, document.body.scrollHeight / 2));
+  await user.seeNo("B00001");
+  await user.keys("ArrowDown");
+  await user.until(user.focused, "B00002");
   await user.keys("End");
   await user.until(user.focused, lastId);
   await page.setViewportSize(PHONE);

@@ -67,13 +67,34 @@ fn conditions_and_repeats_hold_for_annotations() {
         server.put(url).header("idempotency-key", "k").json(json!({"text": "keyed"})).is(204);
         annotate(&server, "a", "f", "later");
     }
-    server.patch("batches/a", json!({"hold": true})).is(200);
+    server.patch("batches/a", json!({"attributes": {"seen": true}})).is(200);
     server.get("batches/a").header("if-none-match", "\"2\"").is(304);
     server.delete(url).is(204);
     server.delete(url).refused(404, "no annotation");
     let events = server.all("events?action=annotate&name=f");
     assert_eq!(pluck(&events, "annotations_set"), json!([null, ["ocr"], ["ocr"], ["ocr"]]));
     assert_eq!(events[0]["annotations_removed"], json!(["ocr"]));
+}
+
+#[test]
+fn a_hold_or_retention_keeps_the_annotations_that_there_are_and_takes_new_ones() {
+    let server = Server::start();
+    for (batch, change) in [("held", json!({"hold": true})), ("retained", json!({"retain_until": "2099-01-01"}))] {
+        server.store(batch, [("f", "x")]);
+        server.patch(&format!("batches/{batch}"), change).is(200);
+        annotate(&server, batch, "f", "first");
+        annotate(&server, batch, "f", "first");
+        let url = format!("batches/{batch}/annotations/ocr/f");
+        server.put(&url).json(json!({"text": "second"})).refused(409, batch);
+        server.delete(&url).refused(409, batch);
+
+        let moving = |from: &str| json!({"files": {"f": {"from": {"batch": from, "remove": true}}}});
+        server.store("desk", [("other", batch)]);
+        server.patch("batches/desk", moving(batch)).is(200);
+        annotate(&server, "desk", "f", "second");
+        server.patch(&format!("batches/{batch}"), moving("desk")).is(200);
+        assert_eq!(text(&server, batch, "f?version=1").unwrap(), "first");
+    }
 }
 
 #[test]

@@ -355,3 +355,14 @@ fn a_change_of_nothing_is_a_read_and_a_download_that_is_refused_is_none() {
     server.patch("batches/a", json!({})).is(200);
     assert_eq!(server.all("events?action=read")[0]["kind"], "metadata");
 }
+
+#[test]
+fn a_search_by_name_has_the_events_that_name_only_their_first_files() {
+    let server = Server::start();
+    server.store("full", &pages(0, 100, 1));
+    server.store("more", &pages(0, 150, 1));
+    let found = server.all("events?name=p00120.bin");
+    assert_eq!(json!([pluck(&found, "batch"), pluck(&found, "has_more_names")]), json!([["more"], [true]]));
+    let listed = cli(std::env::temp_dir(), "audit list claims/more").against(&server).succeeds();
+    assert!(listed.contains("and over 97 more"), "{listed}");
+}

@@ -180,3 +180,27 @@ fn a_charset_is_advised_for_the_failed_folder_alone_and_garbles_no_other() {
     assert!(errors.contains("2 of 3 folders failed") && errors.contains("garbled"), "{errors}");
     assert_eq!(pluck(&server.all("files?"), "name"), json!(["证件.jpg", "a", "证件.jpg", "a"]));
 }
+
+#[test]
+fn a_reader_that_has_gone_stops_a_listing_but_no_work_and_hides_no_failure() {
+    let server = Server::start();
+    server.store("a", &pages(0, 3, 1));
+    let folder = temp_dir();
+    let run = |arguments: &str| {
+        let (_, unread) = std::io::pipe().unwrap();
+        cli(&folder, arguments).against(&server).stdout(unread).output().unwrap().status.code().unwrap()
+    };
+    assert_eq!([run("ls claims/a"), run("watch claims --state state")], [0, 0]);
+    assert!(!folder.path().join("state").exists());
+    assert_eq!(run("rm --purge claims/a p00000.bin p00001.bin absent"), 3);
+    assert_eq!(server.json("batches/a")["file_count"], 1);
+}
+
+#[test]
+fn an_empty_id_releases_no_hold() {
+    let server = Server::start();
+    server.store("a", [("f", "x")]);
+    server.put("batches/a/holds/case").is(200);
+    assert!(cli(std::env::temp_dir(), "hold release claims/ case").against(&server).exits(2).1.contains("slash"));
+    assert_eq!(server.json("batches/a")["hold"], true);
+}

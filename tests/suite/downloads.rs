@@ -115,6 +115,30 @@ fn a_version_number_alone_pins_an_archive_only_until_a_later_purge() {
 }
 
 #[test]
+fn a_file_resumes_without_a_guard_only_if_its_name_has_had_no_other_content() {
+    let server = Server::start();
+    let [first, second] = [1, 2].map(|seed| noise(seed, 3000));
+    server.store("a", [("kept", &first), ("overwritten", &first), ("purged", &first)]);
+    let begun = server.get("batches/a/files/overwritten").header("range", "bytes=0-999").is(206);
+    server.store("a", [("overwritten", &second), ("later", &second)]);
+    server.patch("batches/a", json!({"files": {"kept": {"attributes": {"seen": true}}}})).is(200);
+    for name in ["kept", "later", "overwritten?version=2"] {
+        resume(&server, &format!("batches/a/files/{name}")).is(206);
+    }
+    resume(&server, "batches/a/files/overwritten").refused(428, "If-Range");
+    resume(&server, "batches/a/files/overwritten").header("if-range", begun.header("etag")).is(200);
+    assert!(resume(&server, begun.header("content-location")).is(206).bytes == first[1000..]);
+
+    server.purge("a", "purged");
+    server.store("a", [("purged", &second)]);
+    resume(&server, "batches/a/files/purged").is(428);
+    resume(&server, "batches/a/files/later").is(206);
+    server.trash("a");
+    server.store("a", [("kept", &second)]);
+    resume(&server, "batches/a/files/kept").is(428);
+}
+
+#[test]
 fn a_time_does_not_pin_an_archive() {
     let server = Server::start();
     server.store("a", &pages(0, 20, 3000));

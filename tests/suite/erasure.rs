@@ -15,9 +15,7 @@ fn a_purge_finishes_beside_a_damaged_file_which_stays_reported_until_it_is_heale
         server.store("a", [("1-sound", &kept["1-sound"][..]), ("2-id", b"SECRET"), ("3-damaged", &kept["3-damaged"])]);
         server.harm(harm, &kept["3-damaged"]);
         server.purge("a", "2-id");
-        server.sweep();
-        server.advance(HOUR);
-        server.sweep();
+        server.pass_a_day();
         server.dump().assert_erased("SECRET");
         server.dump().assert_name_erased("2-id");
         assert_eq!(server.metric("damaged_batches"), 1.0);
@@ -369,4 +367,40 @@ fn a_purge_a_mostly_dead_pack_or_a_requested_sweep_does_not_wait_to_repack() {
         server.background_sweep();
         server.dump().assert_erased(&stored[removed[0]][..64]);
     }
+}
+
+#[test]
+fn a_pack_that_stays_undeletable_past_its_deadline_ends_no_later_lease() {
+    let server = Server::without_trash();
+    server.store("kept", [("f", "kept")]);
+    server.store("stuck", [("f", "SECRET")]);
+    server.probe.refuse_to_delete(server.pack_with("SECRET"));
+    server.delete("batches/stuck").is(204);
+    server.pass_a_day();
+    let take = || server.post("/v1/snapshots").json(json!({"name": "s"})).send();
+    server.hooks.interleave(|step| matches!(step, Step::CopyPacks), take, || drop(server.sweep())).is(201);
+}
+
+#[test]
+fn a_sweep_on_request_does_not_give_up_bytes_that_cannot_be_read_for_the_moment() {
+    let server = Server::start();
+    let kept = noise(0, 5000);
+    server.store("a", [("1-id", &b"SECRET"[..]), ("2-kept", &kept)]);
+    server.harm_for_a_while(Harm::CutShort, &kept, || {
+        server.purge("a", "1-id");
+        assert_eq!(server.sweep()["failed_batches"], 1);
+    });
+    server.reclaim();
+    assert_eq!(server.contents("a"), Some(files([("2-kept", kept)])));
+    server.dump().assert_erased("SECRET");
+}
+
+#[test]
+fn what_a_killed_copy_to_another_disk_left_of_a_pack_is_erased_with_that_pack() {
+    let server = Server::on(embedded);
+    server.store("a", [("f", "SECRET")]);
+    std::fs::write(server.path(&server.pack_with("SECRET")).with_extension("part"), "SECRET").unwrap();
+    server.delete("batches/a?purge=true").is(204);
+    server.reclaim();
+    server.dump().assert_erased("SECRET");
 }

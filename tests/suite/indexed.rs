@@ -60,7 +60,7 @@ fn check_one_search(api: &Api, model: &Model, random: &mut Rng, limit: usize) {
     let escape =
         |text: &str| percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string();
     let mut query = format!("q={}&", escape(text)).replace("q=&", "") + &format!("prefix={prefix}&tz={}", escape(zone));
-    query += &format!("&since=2020-01-{since:02}").replace("&since=2020-01-01", "");
+    query += &format!("&since=2020-01-{since:02}T00:00:00Z").replace("&since=2020-01-01T00:00:00Z", "");
     query.extend(conditions.iter().map(|condition| format!("&where={}", escape(condition))));
 
     let conditions: Vec<Condition> = conditions.iter().map(|text| text.parse().unwrap()).collect();

@@ -243,3 +243,20 @@ fn a_fax_is_read_past_runs_of_no_length_and_refused_where_it_breaks_off() {
     server.get("batches/a/thumbnails/ends-early").refused(415, "breaks off");
     server.get("batches/a/thumbnails/noisy").refused(415, "6 of its 8 rows");
 }
+
+#[test]
+fn a_tiff_whose_directories_are_far_larger_than_any_pages_is_not_read_to_its_end() {
+    const ENTRIES: u16 = 4000;
+    let directory_bytes = 6 + 12 * u32::from(ENTRIES);
+    let mut tiff = b"II*\0\x08\0\0\0".to_vec();
+    for page in 1..=200 {
+        tiff.extend(ENTRIES.to_le_bytes());
+        for tag in [256, 257].into_iter().chain(1000..).take(ENTRIES.into()) {
+            tiff.extend([tag, 3, 1, 0, 8, 0].map(u16::to_le_bytes).concat());
+        }
+        tiff.extend(if page < 200 { 8 + page * directory_bytes } else { 0 }.to_le_bytes());
+    }
+    let server = Server::start();
+    let pages = server.store("a", [("f.tif", tiff)])["files"][0]["media"]["pages"].as_u64().unwrap();
+    assert!(pages < 200, "{pages}");
+}

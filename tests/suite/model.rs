@@ -254,6 +254,9 @@ fn random_operations_agree_with_a_plain_model() {
             run.check(&format!("seed {seed}, {operation}"));
         }
         run.server.assert_sound();
+        // A restore ends by verifying what it has made.
+        crate::snapshots::restored(&crate::snapshots::take(&run.server, "s"), embedded);
+        run.server.delete("/v1/snapshots/s").is(204);
         HOLDS.iter().for_each(|hold| drop(run.server.delete(&format!("holds/{hold}")).is(200)));
         IDS.iter()
             .for_each(|id| drop(run.server.delete(&format!("batches/{id}?purge=true")).send().one_of([204, 404])));

@@ -170,3 +170,9 @@ fn a_part_named_manifest_is_the_change_document_or_a_refusal() {
     send("name=manifest", " ").is(200);
     send("name=manifest; filename=\"\"", "").is(200);
 }
+
+#[test]
+fn a_form_is_not_stored_as_one_file_however_its_type_is_spelled() {
+    let server = Server::start();
+    server.put("batches/a/files/f").header("content-type", "Multipart/Form-Data; boundary=B").body("--B--").is(415);
+}

@@ -266,3 +266,33 @@ fn packs_of_another_store_or_a_newer_format_stop_the_start() {
     stamp(json!({"format": 999, "store": "0".repeat(32)}));
     assert!(refused_start(&server, 7).contains("newer batchvault"));
 }
+
+#[test]
+fn a_repair_that_was_killed_between_its_renames_is_finished_and_a_lost_journal_is_named() {
+    let mut server = Server::on(embedded);
+    server.store("a", [("f", "x")]);
+    server.stop();
+    std::fs::rename(server.path("journal"), server.path("elsewhere")).unwrap();
+    assert!(cli_on(&server.backend, "repair").exits(7).1.contains("the journal is gone"));
+    std::fs::rename(server.path("elsewhere"), server.path("journal.repairing")).unwrap();
+    cli_on(&server.backend, "repair").succeeds();
+    server.restart();
+    assert_eq!(server.contents("a"), Some(files([("f", "x")])));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_does_not_leave_its_files_in_the_store_of_another_user() {
+    let mut server = Server::on(embedded);
+    let snapshot = crate::snapshots::take(&server, "s");
+    server.stop();
+    let empty = temp_dir();
+    for path in [server.path("lock"), empty.path().into()] {
+        std::os::unix::fs::chown(path, Some(65534), None).unwrap();
+    }
+    let restore = cli_on(&embedded(empty.path()), &format!("restore {snapshot}"));
+    for mut command in [cli_on(&server.backend, "verify"), cli_on(&server.backend, "repair"), restore] {
+        assert!(command.exits(2).1.contains("sudo -u '#65534'"));
+    }
+    assert!(paths_in(&empty).is_empty());
+}

@@ -320,3 +320,34 @@ fn declared_attributes_are_converted_and_required() {
     server.patch("batches/a", json!({"attributes": {"amount": null}})).refused(422, "required");
     assert_eq!(server.store("old", [("g", "y")])["attributes"]["amount"], "N/A");
 }
+
+#[test]
+fn a_plain_date_in_since_and_until_begins_in_the_zone_of_the_search() {
+    let server = Server::start();
+    server.post("batches/a").files_with([("f", "x")], json!({"created_at": "2026-03-02T18:30:00Z"})).is(201);
+    let found = |query: &str| pluck(&server.all(&format!("batches?{query}")), "batch");
+    assert_eq!(found("since=2026-03-03&until=2026-03-04&tz=Asia/Tokyo"), json!(["a"]));
+    assert_eq!([found("since=2026-03-03"), found("until=2026-03-03&tz=Asia/Tokyo")], [json!([]), json!([])]);
+    let listed = cli(std::env::temp_dir(), "ls claims --since 2026-03-03 --tz Asia/Tokyo").against(&server).succeeds();
+    assert_eq!(listed.lines().count(), 1);
+}
+
+#[test]
+fn an_equality_tells_of_a_string_that_is_the_same_number_in_other_digits() {
+    let server = Server::start();
+    for (batch, amount) in [("same", "5000"), ("cents", "5000.00"), ("other", "6000")] {
+        server.store(&format!("{batch}?attribute=amount={amount}"), [("f", "x")]);
+    }
+    let page = server.json("batches?where=amount=5000");
+    assert_eq!(json!([pluck(&page["items"], "batch"), page["incomparable"]]), json!([["same"], {"amount": 1}]));
+}
+
+#[test]
+fn a_batch_that_cannot_be_read_keeps_no_other_out_of_the_index_of_contents() {
+    let server = Server::start();
+    (0..40).for_each(|batch| drop(server.store(&format!("{batch:02}"), [("f", "wanted")])));
+    server.spoil_head("00");
+    server.patch("", json!({"index_content": true})).is(200);
+    assert_eq!(server.sweep()["failed_batches"], 1);
+    assert_eq!(server.dump().rows.iter().filter(|(key, _)| key.starts_with(b"claims\0H")).count(), 39);
+}

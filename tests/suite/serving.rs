@@ -119,3 +119,29 @@ fn generated_requests_get_no_5xx_and_no_answer_outside_the_document() {
         .succeeds();
     server.assert_sound();
 }
+
+#[test]
+fn an_admin_token_that_the_variable_has_replaced_does_not_come_back() {
+    let folder = temp_dir();
+    Process::spawn(&mut cli(&folder, "serve")).stop();
+    let leaked = fs::read_to_string(folder.path().join("batchvault-data/admin.token")).unwrap();
+    Process::spawn(cli(&folder, "serve").env("BATCHVAULT_ADMIN_TOKEN", TOKEN)).stop();
+    Process::spawn(&mut cli(&folder, "serve")).with_token(leaked.trim()).get("/v1/collections").is(401);
+}
+
+#[test]
+fn it_starts_with_mounted_folders_a_full_output_and_a_flag_written_as_1() {
+    let folder = temp_dir();
+    for mounted in ["spool", "pack-log"] {
+        fs::create_dir_all(folder.path().join(format!("batchvault-data/{mounted}/lost+found"))).unwrap();
+    }
+    let api = Api::new(&format!("http://127.0.0.1:{}", free_port()));
+    let mut serve = cli(&folder, &format!("serve --backup-to safe --listen {}", &api.url["http://".len()..]));
+    serve.envs([("BATCHVAULT_BACKUP_PLAIN", "1"), ("BATCHVAULT_ADMIN_TOKEN", TOKEN)]);
+    let mut child =
+        serve.stdout(fs::File::create("/dev/full").unwrap()).stderr(std::process::Stdio::null()).spawn().unwrap();
+    eventually("it serves or ends", || api.get("/readyz").try_send().is_ok() || child.try_wait().unwrap().is_some());
+    let stored = api.post("batches/a").files([("f", "x")]).try_send();
+    let _ = (child.kill(), child.wait());
+    stored.unwrap().is(201);
+}

@@ -21,7 +21,7 @@ fn scan(arguments: &str) -> Value {
 
 /// Has something of every kind of row.
 pub fn stock(api: &Api) {
-    api.put("").json(json!({"keep_versions": 9, "charset": "gbk"})).is(201);
+    api.put("").json(json!({"keep_versions": 9, "charset": "gbk"})).send().one_of([200, 201]);
     for n in 0..6 {
         let manifest = json!({"attributes": {"n": n, "city": if n < 2 { "Oslo" } else { "Rome" }}, "files": {"a.txt": {"attributes": {"n": 9}}}});
         api.post(&format!("batches/2026%2F{n}"))
@@ -196,4 +196,13 @@ fn an_incomplete_or_damaged_snapshot_is_refused() {
     assert_eq!(server.all("/v1/snapshots?"), json!([]));
     server.sweep();
     assert!(!Path::new(&location).exists());
+}
+
+#[test]
+fn a_batch_whose_packs_wait_to_be_merged_restores_sound() {
+    let server = Server::start();
+    (0..6).for_each(|page| drop(server.store("a", [(page.to_string(), noise(page, 10))])));
+    let restored = restored(&take(&server, "s"), chosen);
+    restored.advance(HOUR);
+    assert_eq!(restored.sweep()["merged_packs"], 6);
 }

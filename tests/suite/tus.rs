@@ -134,3 +134,13 @@ fn a_real_tus_client_that_dies_half_way_goes_on() {
     server.patch("batches/a", json!({"files": {"video": {"upload": url.rsplit('/').next()}}})).is(200);
     assert!(server.contents("a") == Some(stored));
 }
+
+#[test]
+fn an_empty_piece_for_a_finished_upload_does_not_fail_the_write_that_attaches_it() {
+    let server = Server::start();
+    server.store("a", [("f", "x")]);
+    let id = begin(&server, 4);
+    append(&server, &id, 0, b"abcd").is(204);
+    let attach = || server.patch("batches/a", json!({"files": {"v": {"upload": id}}})).send();
+    server.hooks.interleave(|step| step.writes_head(), attach, || drop(append(&server, &id, 4, b"").is(204))).is(200);
+}

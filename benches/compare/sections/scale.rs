@@ -110,7 +110,8 @@ fn snapshot(server: &Server) {
                 "",
             );
             let page: Page = serde_json::from_slice(&json).unwrap();
-            (cursor, found) = (page.next_cursor, found + page.items.len());
+            cursor = page.next_cursor;
+            found += page.items.len();
         }
         assert_eq!(found, 10_000);
     };

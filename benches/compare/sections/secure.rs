@@ -64,7 +64,8 @@ pub fn tls() {
 /// Returns an address that leads to this one over a link of 1 Gbit/s and 50 ms there and back.
 fn distant(address: &str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (own, address) = (listener.local_addr().unwrap().to_string(), address.to_owned());
+    let own = listener.local_addr().unwrap().to_string();
+    let address = address.to_owned();
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let server = TcpStream::connect(&address).unwrap();

@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 use super::Backups;
 use crate::{
     backup::{
-        inventory::{Crowd, UsedPack},
+        inventory::{PackLimiter, UsedPack},
         repository::PackList,
     },
     error::Result,
@@ -36,15 +36,15 @@ impl Copier<'_> {
         let present = PackList::collect(spool, self.target.list()).await?;
         let new = PackList::collect(spool, packs.list()).await?.without(spool, &present).await?;
         let before = self.packs.load(Relaxed);
-        let crowd = &Crowd::default();
+        let limiter = &PackLimiter::default();
         let copy = |pack| async move {
             let Some(size) = packs.storage.size(&Packs::path(pack)).await? else { return Ok(()) };
-            match crowd.admit(size, self.copy_if_owned(pack)).await {
+            match limiter.admit(size, self.copy_if_owned(pack)).await {
                 Err(crate::error::Error::Packs(packs::Error::Unreadable(_) | packs::Error::Archived(_))) => Ok(()),
                 other => other,
             }
         };
-        new.stream().try_for_each_concurrent(Crowd::MOST, copy).await?;
+        new.stream().try_for_each_concurrent(PackLimiter::MOST, copy).await?;
         if self.packs.load(Relaxed) == before {
             Ok(present)
         } else {

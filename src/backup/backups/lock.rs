@@ -122,7 +122,7 @@ impl Backups {
     /// Begins a repository in a place that is new to this store. A place that has been one may only be unmounted.
     pub(super) async fn enter(&self) -> Result<()> {
         let repository = &self.settings.repository;
-        if !self.row().await?.repositories.contains_key(&repository.location()) && !repository.is_one().await? {
+        if !self.row().await?.repositories.contains_key(&repository.location()) && !repository.exists().await? {
             repository.set_owner(&Owner { store: self.store, former_stores: Vec::new(), turn: FIRST_TURN }).await?;
         }
         Ok(())

@@ -25,7 +25,7 @@ use crate::{
     log::{Log, LogName},
     maintenance::{Round, Worker},
     memory::Memory,
-    model::{Action, Actor, Clock, Event, StoreId},
+    model::{Action, Actor, Clock, Event, StoreId, Time},
     packs::{self, Packs, Spool},
     throttle::Throttle,
 };
@@ -76,6 +76,7 @@ pub struct Taken {
 pub struct BackupStatus {
     /// The age of the last backup that lacked nothing. Before the first, it counts from when backups were set up.
     pub age: Duration,
+    pub last_at: Option<Time>,
     /// What the last one lacks.
     pub lacking_count: u64,
 }
@@ -89,7 +90,7 @@ impl Backups {
     pub async fn status(&self) -> Result<BackupStatus> {
         let row = self.row().await?;
         let age = row.good_at.map_or(Duration::ZERO, |at| self.clock.now().since(at));
-        Ok(BackupStatus { age, lacking_count: row.lacking_count })
+        Ok(BackupStatus { age, last_at: row.last_at, lacking_count: row.lacking_count })
     }
 
     /// Returns the backups, newest first.

@@ -20,12 +20,12 @@ use crate::{
         parquet::{RowTable, RowWriter, TableFile, table_fault},
         repository::{Manifest, PackList, Summary, Unsorted},
     },
-    disk::{blocking, in_bulk},
     error::{Error, Refusal, Result},
     maintenance::Urgency,
     model::{FORMAT_VERSION, PackId, RandomId, SnapshotName, Time},
     packs::{self, Condition, Sealed, SpoolFile, Storage},
     schema::{BACKUP, EPOCH, LEASES, RowKey, SCRUB, SESSIONS, STORE, TO_COMPACT, UNOWNED_PACKS, UPGRADE},
+    threads::{blocking, in_bulk},
     throttle::Throttle,
 };
 

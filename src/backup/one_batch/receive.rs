@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use itertools::Itertools;
 
-use super::{HEAD_BYTES, History, Parcel, not_a_parcel, reconcile::Since};
+use super::{HEAD_BYTES, History, Parcel, not_a_parcel};
 use crate::{
     backup::{Erasers, batch_rows::BatchRows},
     batches::{Committed, Heads, Mutation, Reader, Remover, Usage},
@@ -250,17 +250,4 @@ fn recounted(life: &Life, address: &Address, rows: &RowSet, packs: &[(PackId, Pa
         return Err(not_a_parcel());
     }
     Ok(Life { blob_bytes: 0, damaged_packs: 0, small_packs: 0, to_erase: None, ..counted })
-}
-
-impl Since {
-    fn warnings(&self) -> Vec<String> {
-        let attributes = self.redactions.attributes.iter().map(ToString::to_string);
-        let redacted = attributes.chain(self.redactions.annotations.iter().map(ToString::to_string)).join(", ");
-        let warnings = [
-            (self.was_erased, "the batch had been erased or purged since, and is back".to_owned()),
-            (self.purged_files > 0, format!("files that were purged since may be back: {}", self.purged_files)),
-            (!redacted.is_empty(), format!("it stays without what was redacted: {redacted}")),
-        ];
-        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
-    }
 }

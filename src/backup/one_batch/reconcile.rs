@@ -1,5 +1,7 @@
 //! Holds a batch from the past against what has happened to its id since.
 
+use itertools::Itertools;
+
 use super::{BatchRestorer, Parcel, history::Redactions};
 use crate::{
     batches::Mutation,
@@ -18,6 +20,19 @@ pub struct Since {
     pub redactions: Redactions,
     pub purged_files: u64,
     pub was_erased: bool,
+}
+
+impl Since {
+    pub fn warnings(&self) -> Vec<String> {
+        let attributes = self.redactions.attributes.iter().map(ToString::to_string);
+        let redacted = attributes.chain(self.redactions.annotations.iter().map(ToString::to_string)).join(", ");
+        let warnings = [
+            (self.was_erased, "the batch had been erased or purged since, and is back".to_owned()),
+            (self.purged_files > 0, format!("files that were purged since may be back: {}", self.purged_files)),
+            (!redacted.is_empty(), format!("it stays without what was redacted: {redacted}")),
+        ];
+        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+    }
 }
 
 impl BatchRestorer {
@@ -40,9 +55,11 @@ impl BatchRestorer {
     /// It goes by the id that the batch had. A redaction that made the copy's own last version changes nothing again.
     pub(super) async fn since(&self, parcel: &Parcel) -> Result<Since> {
         let version = Some(parcel.history.life.version);
+        let made_at = parcel.history.versions.get(&parcel.history.life.version).map(|row| row.clock.unwrap_or(row.at));
         let mut since = Since::default();
         let visit = |record: Record| match record.action {
             _ if record.version < version && record.at < parcel.taken_at => {}
+            Action::Redact if record.version == version && Some(record.at) == made_at => {}
             Action::Redact => {
                 since.redactions.attributes.extend(record.facts.attributes_removed);
                 since.redactions.annotations.extend(record.facts.annotations_removed);

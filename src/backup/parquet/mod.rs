@@ -15,10 +15,10 @@ pub use self::{
     table::{Cell, TableWriter},
 };
 use crate::{
-    disk::blocking,
     error::{Error, Result},
     model::Digest,
     packs::{self, SpoolFile, Storage},
+    threads::blocking,
 };
 
 /// A file as a manifest lists it.

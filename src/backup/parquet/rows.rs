@@ -15,10 +15,11 @@ use parquet::{
 
 use super::{Cell, Group, TableWriter, differs, table_fault};
 use crate::{
-    disk::{self, in_bulk},
+    disk,
     error::Result,
     index::{KeyRange, Row},
     packs::{LocalStorage, SpoolFile, Storage},
+    threads::in_bulk,
 };
 
 const SCHEMA: &str = "message rows { required binary key; required binary value; }";

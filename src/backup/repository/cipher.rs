@@ -14,8 +14,8 @@ use tokio::runtime::Handle;
 
 use super::{Identities, Recipients};
 use crate::{
-    disk::blocking,
     packs::{Error, Pieces, Result, Storage},
+    threads::blocking,
 };
 
 const CHUNK_BYTES: u64 = 64 << 10;

@@ -24,7 +24,7 @@ pub(super) use self::{
     pack_list::{PackList, Unsorted},
     set::plain_path,
 };
-use super::Source;
+use super::{Source, source::SourceKind};
 use crate::{
     error::{Refusal, Result},
     model::SnapshotName,
@@ -58,13 +58,13 @@ impl Repository {
     }
 
     /// One that has lost only its owner's file can still be read.
-    pub async fn is_one(&self) -> Result<bool> {
+    pub async fn exists(&self) -> Result<bool> {
         Ok(self.storage.size(OWNER).await?.is_some() || self.storage.list("backups").try_next().await?.is_some())
     }
 
-    pub async fn check_is_one(&self) -> Result<()> {
+    pub async fn check_exists(&self) -> Result<()> {
         let none = || Refusal::NoBackup.because(format!("{} is no repository: it has no {OWNER}", self.location()));
-        self.is_one().await?.then_some(()).ok_or_else(none)
+        self.exists().await?.then_some(()).ok_or_else(none)
     }
 
     pub(super) async fn owner(&self) -> Result<Option<Owner>> {
@@ -144,6 +144,7 @@ impl Repository {
         let stand_ins = backup.damaged_packs.iter().map(|(pack, copy)| (Packs::path(*pack), Packs::path(*copy)));
         let set = Set::for_reading(self.storage.clone(), &recipients, self.identities.clone(), stand_ins.collect());
         Ok(Source {
+            kind: SourceKind::Backup,
             rows_path: Manifest::rows_path(&name),
             rows_file: backup.rows,
             rows: Default::default(),

@@ -10,10 +10,10 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use itertools::{EitherOrBoth, Itertools};
 
 use crate::{
-    disk::blocking,
     error::{Error, Result},
     model::{PackId, RandomId},
     packs::{self, FileSlice, Spool, SpoolFile},
+    threads::blocking,
 };
 
 const ID_BYTES: u64 = size_of::<PackId>() as u64;

@@ -13,7 +13,7 @@ use crate::{
     model::{Address, Batch, CollectionName, ColumnName, CounterRow, Digest, File, FileEntry, PackId, Time},
     schema::{
         ANNOTATION_PARTS, AnnotationKey, COLLECTIONS, COUNTERS, DAMAGED_BATCHES, Gatherer, LOG_HEADS, OUTBOX,
-        RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_DESCRIBE, TO_ERASE, TO_REPACK, UPLOADS_BY_EXPIRY,
+        RECEIPTS_BY_EXPIRY, RowKey, SEGMENTS, TO_DESCRIBE, TO_ERASE, TO_MERGE, TO_REPACK, UPLOADS_BY_EXPIRY,
     },
 };
 
@@ -129,14 +129,13 @@ impl Export {
 /// Returns the collection that a row is about. Rows about the store itself have none, and stay out of snapshots:
 /// analysts read those, and a token's row holds the key that signs its links.
 fn collection_of(key: &RowKey) -> Result<Option<CollectionName>> {
+    let by_name = [COLLECTIONS.tag, DAMAGED_BATCHES.tag, TO_DESCRIBE.tag, TO_MERGE.tag];
     let by_time = [TO_ERASE.tag, TO_REPACK.tag, RECEIPTS_BY_EXPIRY.tag, UPLOADS_BY_EXPIRY.tag];
     Ok(match *key {
         RowKey::Batch { collection, .. } | RowKey::Collection { collection, .. } => {
             Some(CollectionName::stored(collection))
         }
-        RowKey::Store { tag, mut rest } if [COLLECTIONS.tag, DAMAGED_BATCHES.tag, TO_DESCRIBE.tag].contains(&tag) => {
-            Some(read_field(&mut rest)?)
-        }
+        RowKey::Store { tag, mut rest } if by_name.contains(&tag) => Some(read_field(&mut rest)?),
         RowKey::Store { tag, mut rest } if [OUTBOX.tag, LOG_HEADS.tag].contains(&tag) => {
             read_field::<LogName>(&mut rest)?.collection().cloned()
         }

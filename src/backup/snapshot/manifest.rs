@@ -13,6 +13,7 @@ use crate::{
     backup::{
         Finding, Holdings, Source,
         parquet::{TableFile, differs},
+        source::SourceKind,
     },
     error::{Refusal, Result},
     model::{CollectionName, FORMAT_VERSION, PackId, SnapshotName, StoreId, Time},
@@ -99,6 +100,7 @@ impl Snapshot {
             created_at,
             holdings,
             packs: self.packs.clone(),
+            kind: SourceKind::Snapshot,
             rows_path: ROWS.into(),
             rows_file: self.listed(ROWS)?,
             rows: Default::default(),

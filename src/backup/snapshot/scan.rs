@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     backup::parquet::{Group, metadata, table_fault},
-    disk::blocking,
     error,
     model::{
         Actor, Attributes, Batch, BatchId, Blob, CollectionName, Columns, File, FileEntry, FileName, Hold,
@@ -25,6 +24,7 @@ use crate::{
     },
     packs::Packs,
     search::{BatchFilter, FileFilter, FoundFile},
+    threads::blocking,
 };
 
 #[derive(Clone, Default)]
@@ -74,7 +74,8 @@ impl Snapshot {
         // A shard reads only its share, so it leaves the hash of the whole to others.
         let table = self.table(if search.files.is_some() { FILES } else { BATCHES }, search.shard.is_none()).await?;
         let metadata = metadata(&table.path).map_err(table_fault)?;
-        let (Shard(shard, of), total) = (search.shard.unwrap_or(Shard(1, 1)), metadata.file_metadata().num_rows());
+        let Shard(shard, of) = search.shard.unwrap_or(Shard(1, 1));
+        let total = metadata.file_metadata().num_rows();
         let [start, end] = [shard - 1, shard].map(|part| (total as u128 * u128::from(part) / u128::from(of)) as usize);
         let mut first = 0;
         let mut groups = Vec::new();

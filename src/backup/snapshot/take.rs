@@ -23,12 +23,12 @@ use crate::{
         parquet::{TableFile, table_fault},
     },
     collections::policy_of,
-    disk::blocking,
     error::{Refusal, Result},
     maintenance::Urgency,
     model::{CollectionName, FORMAT_VERSION, PackId, SnapshotName},
     packs::{Packs, Sealed, SpoolFile},
     schema::COLLECTIONS,
+    threads::blocking,
     throttle::Throttle,
 };
 
@@ -63,7 +63,7 @@ impl Snapshots {
         let name = &request.name;
         let storage = &self.packs.storage;
         let throttle = Throttle::new(request.bytes_per_second);
-        let warnings = self.erasers.finish(Urgency::BeforeSnapshot, &throttle).await;
+        let warnings = self.erasers.finish(Urgency::Now, &throttle).await;
         let request = &request;
         self.leases
             .holding(name, |lease| async move {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::Annotator;
+use super::{Annotator, check_kinds};
 use crate::{
     batches::Mutation,
     collections::policy_of,
@@ -92,11 +92,9 @@ impl Annotator {
         let mut failed = Vec::new();
         for Derived { entry, outcome } in results {
             let key = job.key(entry);
-            let (before, outcome) = match self.row_for_change(&mutation, &key, outcome.is_ok()).await {
-                Ok(before) => (before, outcome.as_ref().map_err(String::clone)),
-                Err(fault) if fault.is_fault() => return Err(fault),
-                Err(refusal) => (self.row_for_change(&mutation, &key, false).await?, Err(refusal.to_string())),
-            };
+            let (before, other_kinds) = self.row_and_other_kinds(&mutation, &key).await?;
+            let fitting = |annotation| check_kinds(other_kinds + 1).map(|()| annotation).map_err(|why| why.to_string());
+            let outcome = outcome.as_ref().map_err(String::clone).and_then(fitting);
             match outcome {
                 _ if job.is_settled_by(before.as_ref()) => {}
                 Ok(annotation) => {

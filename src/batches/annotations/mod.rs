@@ -11,7 +11,7 @@ pub use self::{
     derive::{Derived, Underived},
     read::{Annotations, ByContent, Place},
 };
-pub(super) use self::{read::make_room, rows::check_kinds};
+pub(super) use self::{read::room_for, rows::check_kinds};
 use super::{Heads, Mutation, Remover, commit::check_file_tag};
 use crate::{
     collections::{Collections, policy_of},
@@ -58,13 +58,17 @@ impl Annotator {
             };
             let file = File::from(row);
             let key = (file.blob.blake3, kind.clone());
-            let before = self.row_for_change(&mutation, &key, annotation.is_some()).await?;
+            let (before, other_kinds) = self.row_and_other_kinds(&mutation, &key).await?;
+            annotation.map_or(Ok(()), |_| check_kinds(other_kinds + 1))?;
             let exists = before.as_ref().is_some_and(|row| row.bytes().is_some());
             check_precondition(precondition, (name, &file), (kind, exists))?;
             if !exists && annotation.is_none() {
                 return Err(Refusal::NoAnnotation.because(no_annotation(kind, name)));
             }
             if !self.is_stored(&mutation, (&key, before.as_ref()), annotation).await? {
+                if exists {
+                    mutation.life().check_erasable(address, mutation.now)?;
+                }
                 mutation.set_annotation(&key, before.as_ref(), annotation);
                 mutation.quota = self.collections.quota(&address.collection, &policy).await?;
                 mutation.check_quota(0)?;
@@ -83,22 +87,20 @@ impl Annotator {
         receipt.once(changing).await.map(drop)
     }
 
-    /// Returns an annotation's row. Where one is to be stored, it refuses a kind too many.
-    async fn row_for_change(
+    /// Returns an annotation's row, and how many other kinds its content has.
+    async fn row_and_other_kinds(
         &self,
         mutation: &Mutation,
         (digest, kind): &AnnotationKey,
-        is_storing: bool,
-    ) -> Result<Option<AnnotationRow>> {
+    ) -> Result<(Option<AnnotationRow>, usize)> {
         let life = mutation.life();
         if life.enriched_in.is_none() {
-            return Ok(None);
+            return Ok((None, 0));
         }
         let mut rows =
             self.db.scan(ANNOTATIONS.of_life(&mutation.address, life.number).under(digest).all()).all().await?;
         let own = rows.iter().position(|(found, _)| found == kind).map(|position| rows.swap_remove(position).1);
-        check_kinds(rows.iter().filter(|(_, row)| is_storing && row.bytes().is_some()).count() + 1)?;
-        Ok(own)
+        Ok((own, rows.iter().filter(|(_, row)| row.bytes().is_some()).count()))
     }
 
     async fn is_stored(

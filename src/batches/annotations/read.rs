@@ -10,7 +10,7 @@ use crate::{
     batches::Reading,
     db::{Db, Plan, Slot},
     error::{Error, Refusal, Result},
-    memory::{Reservation, Reserved},
+    memory::Reserved,
     model::{Address, Annotation, AnnotationKind, Digest, FileEntry, limits},
     schema::{ANNOTATION_PARTS, ANNOTATIONS, AnnotationKey, AnnotationRow, AnnotationState, LifeNumber},
 };
@@ -43,13 +43,13 @@ impl Place<'_> {
     }
 }
 
-/// Refuses annotations of this size in all if they are too many for one request, and else waits for room for them.
-pub async fn make_room(memory: &mut Reservation, (rows, bytes): (usize, u64), advice: &str) -> Result<()> {
+/// Refuses annotations of this size in all if they are too many for one request, and else returns the memory they take.
+pub fn room_for((rows, bytes): (usize, u64), advice: &str) -> Result<u64> {
     if bytes > limits::ALL_ANNOTATION_BYTES as u64 {
         let most = ByteSize(limits::ALL_ANNOTATION_BYTES as u64);
         return Err(Refusal::TooLarge.because(format!("these files have more than {most} of annotations; {advice}")));
     }
-    memory.grow_to(memory.bytes() + rows as u64 * BYTES_PER_ROW + COPIES_OF_TEXT * bytes).await
+    Ok(rows as u64 * BYTES_PER_ROW + COPIES_OF_TEXT * bytes)
 }
 
 impl Annotations {
@@ -155,7 +155,8 @@ impl Annotations {
         };
         let stored = self.stored(iproduct!(twins.keys(), kinds).map(place)).await?;
         let bytes = stored.iter().map(|(place, row)| row.bytes().unwrap_or(0) * twins[&place.key.0] as u64).sum();
-        make_room(reservation, (stored.len(), bytes), "ask for fewer, with name or limit").await?;
+        let needed_bytes = room_for((stored.len(), bytes), "ask for fewer, with name or limit")?;
+        reservation.grow_to(reservation.bytes() + needed_bytes).await?;
         for (text, (Place { key: (digest, kind), .. }, _)) in self.texts(&stored).await?.into_iter().zip(stored) {
             by_content.entry(digest).or_default().extend(text.map(|text| (kind, text)));
         }

@@ -4,26 +4,26 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use super::{Committer, sources::Source};
+use super::{Committer, Progress, sources::Source};
 use crate::{
     batches::{
         At, Mutation, Place, Query, Selection,
-        annotations::{check_kinds, make_room},
+        annotations::{check_kinds, room_for},
     },
     error::Result,
-    memory::Reservation,
     model::{Address, Digest},
     schema::AnnotationRow,
 };
 
 impl Committer {
     /// Tells whether there were any. The batch's own stay, and so do its redactions. But a file that is moved back
-    /// brings its annotations as they are now, in place of those that only old versions have.
+    /// brings its annotations as they are now, in place of those that only old versions have, unless a hold or
+    /// retention keeps those.
     pub(super) async fn carry_annotations(
         &self,
         sources: &[Source],
         mutation: &mut Mutation,
-        memory: &mut Reservation,
+        progress: &mut Progress,
     ) -> Result<bool> {
         let mut offered = Vec::new();
         for source @ Source { address, .. } in sources {
@@ -38,7 +38,8 @@ impl Committer {
         let moved: HashSet<_> = sources.iter().flat_map(Source::moved_contents).collect();
         let contents = offered.iter().map(|(place, _)| place.key.0).chain(moved.iter().copied()).collect();
         let own = self.annotations.rows_of(&mutation.address, mutation.life().number, &contents).await?;
-        let with_text = own.iter().filter(|(_, row)| row.bytes().is_some());
+        let may_replace = mutation.life().retention().obstacle(mutation.now).is_none();
+        let with_text = own.iter().filter(|(_, row)| may_replace && row.bytes().is_some());
         let mut outdated: HashSet<_> =
             with_text.map(|(key, _)| key).filter(|(digest, _)| moved.contains(digest)).collect();
         if !outdated.is_empty() {
@@ -54,7 +55,10 @@ impl Committer {
         let kinds = all.filter(|(_, row)| row.bytes().is_some()).counts_by(|((digest, _), _)| digest);
         kinds.into_values().try_for_each(check_kinds)?;
         let bytes = new.iter().filter_map(|(_, row)| row.bytes()).sum();
-        make_room(memory, (new.len(), bytes), "take fewer at a time").await?;
+        let needed_bytes = room_for((new.len(), bytes), "take fewer at a time")?;
+        let memory = &mut progress.staging.work;
+        memory.grow_to(memory.bytes() + needed_bytes.saturating_sub(progress.annotation_bytes)).await?;
+        progress.annotation_bytes = progress.annotation_bytes.max(needed_bytes);
         let has_changed = !new.is_empty() || !outdated.is_empty();
         for ((Place { key, .. }, row), text) in new.iter().zip(self.annotations.texts(&new).await?) {
             outdated.remove(key);

@@ -8,10 +8,10 @@ use sha2::{Digest as _, Sha256};
 use super::{Committer, plan::Changes};
 use crate::{
     blobs::Staging,
-    disk::blocking,
     error::{Refusal, Result},
     model::{Change, Digest, FileName},
     packs::FileSlice,
+    threads::blocking,
 };
 
 pub async fn check_uploaded(change: &Change, staging: &mut Staging) -> Result<()> {

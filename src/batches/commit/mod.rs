@@ -94,6 +94,8 @@ struct Progress {
     healings: u32,
     healed: HashSet<Digest>,
     serial: Option<BatchId>,
+    /// The memory that it has reserved for the annotations of copied files.
+    annotation_bytes: u64,
 }
 
 enum Step {
@@ -140,6 +142,7 @@ impl Committer {
             healings: 0,
             healed: HashSet::new(),
             serial: None,
+            annotation_bytes: 0,
         });
         // Passed by value, this large future would be held twice, and copied with every request.
         let outcome = receipt.once(pin!(self.run(origin, edit, &receipt, &progress))).await;
@@ -308,7 +311,7 @@ impl Committer {
             mutation.quota = self.collections.quota(&edit.collection, &policy).await?;
         }
         let has_carried = !commit.sources.is_empty()
-            && Box::pin(self.carry_annotations(&commit.sources, &mut mutation, &mut progress.staging.work)).await?;
+            && Box::pin(self.carry_annotations(&commit.sources, &mut mutation, progress)).await?;
         self.store_new_blobs(progress, &mut changes, &mut mutation).await?;
         if !changes.files.is_empty() && progress.staging.files.values().any(|staged| !staged.is_probed) {
             let life = mutation.life_mut();

@@ -164,7 +164,7 @@ impl Committer {
         memory: &mut Reservation,
     ) -> Result<Option<Taking>> {
         for turn in turns.iter().filter(|_| attempts > PATIENT_ATTEMPTS) {
-            turn.insist().await?;
+            turn.retry_until_done().await?;
         }
         let mut taking = Taking::default();
         for source in &commit.sources {

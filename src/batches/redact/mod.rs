@@ -119,7 +119,7 @@ impl Redactor {
         precondition: &Precondition,
     ) -> Result<Redacted> {
         request.check()?;
-        // A name could be guessed from its hash.
+        // The receipt hashes only the count of names, since a name could be guessed from a hash.
         let Redaction { attributes, annotations, names, reason } = request;
         let likeness = || ("redact", &address.batch, attributes, annotations, names.len(), reason, precondition);
         let receipt = &self.receipts.of(origin, &address.collection, likeness);

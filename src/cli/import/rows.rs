@@ -95,7 +95,7 @@ pub struct Reading {
 }
 
 fn path_in(cell: &str) -> String {
-    cell.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).join("/").nfc().collect()
+    crate::intake::tidy_path(cell).nfc().collect()
 }
 
 impl Reading {

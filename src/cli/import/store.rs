@@ -14,9 +14,9 @@ use crate::{
         exit::Failure,
         send::{Parcel, Sending, Source, Uploads, local::LocalFile},
     },
-    disk::blocking,
     http::urls,
     model::{Attributes, BatchId, Change, CollectionName, Digest, FileChange, FileName, Time, Version},
+    threads::blocking,
 };
 
 pub struct Archive<'a> {

@@ -48,7 +48,9 @@ impl Tree {
         let mut matches = vec![Match::None; rows.len()];
         let mut respelled = HashMap::new();
         for entry in WalkDir::new(root).min_depth(1) {
-            let Ok(entry) = entry.inspect_err(|error| eprintln!("batchvault: {error}")) else { continue };
+            let Ok(entry) = entry.inspect_err(|error| crate::cli::output::warn(&anyhow::anyhow!("{error}"))) else {
+                continue;
+            };
             if !entry.file_type().is_file() {
                 continue;
             }

@@ -15,9 +15,9 @@ use crate::{
         client::{Client, RemoteFile, is_final, refuses_all},
         exit::Failure,
     },
-    disk::blocking,
     http::urls,
     model::{BatchId, CollectionName, Digest, FileName, Version},
+    threads::blocking,
 };
 
 /// A file of this size comes alone. Smaller ones come in groups of about this size.

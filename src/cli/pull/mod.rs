@@ -88,8 +88,8 @@ impl Pull {
 
         renamed.iter().for_each(|(name, local)| output::warn(&anyhow!("{name} is saved as {local}")));
         let (fetched, bytes) = *placer.placed.lock();
-        let setbacks = std::mem::take(&mut *placer.setbacks.lock());
-        let unchanged = total - fetched - setbacks.count;
+        let failures = std::mem::take(&mut *placer.failures.lock());
+        let unchanged = total - fetched - failures.count;
         let report = json!({
             "collection": collection, "batch": batch, "version": version, "dir": folder.to_string_lossy(),
             "downloaded_files": fetched, "downloaded_bytes": bytes, "unchanged_files": unchanged, "renamed": renamed,
@@ -100,7 +100,7 @@ impl Pull {
             ByteSize(bytes)
         );
         self.format.print(&report, format_args!("{}: {summary}", folder.display()))?;
-        setbacks.finish("file", "pulled")
+        failures.finish("file", "pulled")
     }
 
     /// Returns those that differ from the stored ones.

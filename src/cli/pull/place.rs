@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::{
     cli::{
         client::RemoteFile,
-        exit::Setbacks,
+        exit::PartialFailures,
         folder::{Partial, Target},
     },
     model::FileName,
@@ -24,7 +24,7 @@ pub struct Placer {
     overwrite: bool,
     /// The local files that are right, each with the stored one that it is.
     owners: Mutex<HashMap<(u64, u64), FileName>>,
-    pub setbacks: Mutex<Setbacks>,
+    pub failures: Mutex<PartialFailures>,
     /// How many files it has placed, and their size.
     pub placed: Mutex<(u64, u64)>,
 }
@@ -67,6 +67,6 @@ impl Placer {
             matches!(cause.kind(), std::io::ErrorKind::InvalidFilename | std::io::ErrorKind::InvalidInput)
         };
         let needs_other_name = error.downcast_ref().is_some_and(is_bad_name);
-        self.setbacks.lock().add(if needs_other_name { anyhow::anyhow!("{error:#}; pass --portable") } else { error });
+        self.failures.lock().add(if needs_other_name { anyhow::anyhow!("{error:#}; pass --portable") } else { error });
     }
 }

@@ -14,9 +14,9 @@ use crate::{
             local::{Listing, LocalFile},
         },
     },
-    disk::blocking,
     http::urls,
     model::{BatchId, Change, Charset, Version},
+    threads::blocking,
 };
 
 #[derive(Deserialize)]
@@ -41,7 +41,9 @@ impl Pusher<'_> {
             match file.name_as_utf8() {
                 Some(name) if stored.contains_key(&name) => return Err(garbled(&name)),
                 // A legacy name can be valid UTF-8 by chance.
-                Some(name) => self.progress.suspend(|| eprintln!("batchvault: {} would be {name} in UTF-8", file.name)),
+                Some(name) => self
+                    .progress
+                    .suspend(|| crate::cli::output::warn(&anyhow::anyhow!("{} would be {name} in UTF-8", file.name))),
                 None => {}
             }
         }

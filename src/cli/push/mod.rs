@@ -24,9 +24,9 @@ use super::{
     },
 };
 use crate::{
-    disk::blocking,
     http::urls,
     model::{Attributes, BatchId, Charset},
+    threads::blocking,
 };
 
 #[derive(clap::Args)]
@@ -113,7 +113,7 @@ impl Pusher<'_> {
         let mut failures = Vec::new();
         for root in &self.options.paths {
             folders.extend(local::subfolders(root, |path| {
-                eprintln!("batchvault: {path:?} is in no folder, and is left out")
+                output::warn(&anyhow!("{path:?} is in no folder, and is left out"))
             })?);
         }
         let total = folders.len() as u64;
@@ -176,7 +176,7 @@ impl Pusher<'_> {
         }
         let listing = listing?;
         if listing.files.is_empty() && self.options.each_dir {
-            self.progress.suspend(|| eprintln!("batchvault: the folder for {batch} has no files, and is left out"));
+            self.progress.suspend(|| output::warn(&anyhow!("the folder for {batch} has no files, and is left out")));
             return Ok(());
         }
         anyhow::ensure!(!listing.files.is_empty(), "there are no files to send");

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use crate::disk::joined;
+use crate::threads::joined;
 
 const CHUNK_BYTES: usize = 256 << 10;
 

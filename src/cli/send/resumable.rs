@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     cli::client::{self, Client},
-    disk::blocking,
     http::urls,
     model::{BatchId, CollectionName, Digest, FileChange, UploadId},
+    threads::blocking,
 };
 
 /// The resumable uploads for one batch, those of earlier runs included.

@@ -44,7 +44,7 @@ pub struct Backups {
     )]
     backup_recipient: Vec<String>,
     /// Do not encrypt backups
-    #[arg(long, env = "BATCHVAULT_BACKUP_PLAIN", requires = "backup_to", conflicts_with = "backup_recipient")]
+    #[arg(long, env = "BATCHVAULT_BACKUP_PLAIN", requires = "backup_to", conflicts_with = "backup_recipient", value_parser = clap::builder::BoolishValueParser::new())]
     backup_plain: bool,
     /// A file of secret keys, which lets the server heal damaged files from its backups; repeat it for several
     #[arg(long, env = "BATCHVAULT_BACKUP_IDENTITY", value_name = "FILE", requires = "backup_to")]

@@ -28,6 +28,9 @@ const OWN_DESCRIPTORS: u64 = 128;
 const MAX_CONNECTIONS: u64 = 4096;
 /// Beyond one for each connection, which an archive that is being unpacked can hold.
 const SPARE_BLOCKING_THREADS: usize = 512;
+/// The allocator keeps megabytes for each thread. Idle threads take turns, so with a longer time the few calls of the
+/// background work would keep all those of a past burst alive.
+const IDLE_THREAD_TIME: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -109,7 +112,7 @@ impl Serve {
         let max_connections = connection_limit();
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.enable_all().max_blocking_threads(max_connections + SPARE_BLOCKING_THREADS).on_thread_park(log::flush);
-        let runtime = builder.build()?;
+        let runtime = builder.thread_keep_alive(IDLE_THREAD_TIME).build()?;
         let outcome = runtime.block_on(self.serve(max_connections));
         runtime.shutdown_timeout(Duration::from_secs(1));
         log::flush();
@@ -156,12 +159,16 @@ impl Serve {
         let hooks = vault.as_owner().hooks().start(stop.clone()).await?;
         let scheme = if options.certificate.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr()?);
-        println!("batchvault is listening on {url}");
-        println!("The admin token is {}", token.place);
-        println!("Try: curl -H \"Authorization: Bearer {}\" {url}/v1/collections", token.in_shell);
-        println!("Browse at {url}/ and read the API at {url}/docs");
+        let greeting = [
+            format!("batchvault is listening on {url}"),
+            format!("The admin token is {}", token.place),
+            format!("Try: curl -H \"Authorization: Bearer {}\" {url}/v1/collections", token.in_shell),
+            format!("Browse at {url}/ and read the API at {url}/docs"),
+        ];
+        // The output may be a file on a full disk.
+        super::output::line(greeting.join("\n")).unwrap_or_else(|error| super::output::warn(&error));
 
-        tracing::info!("{}", vault.as_owner().viewable());
+        tracing::info!("{}", vault.as_owner().thumbnail_support());
         self.workers.start(vault, &stop);
         self.backups.start(vault, &stop);
         http::serve(App::new(vault.clone(), options), listener, stop).await;

@@ -11,10 +11,10 @@ use bytes::Bytes;
 
 use super::{NARROW_PIECE_BYTES, Piece, Source, Window};
 use crate::{
-    disk::blocking,
     error::Result,
     http::Problem,
     memory::{Reservation, Reserved},
+    threads::blocking,
     vault::Vault,
 };
 

@@ -2,7 +2,7 @@
 
 use axum::{
     extract::State,
-    http::{HeaderMap, Method, StatusCode, header},
+    http::{HeaderMap, Method},
     response::Response,
 };
 use itertools::Itertools;
@@ -11,11 +11,11 @@ use utoipa::IntoParams;
 
 use super::{Binary, ChosenFiles};
 use crate::{
-    batches::{At, Layout, Query, Reading, Selection},
+    batches::{At, Layout, Query, Selection},
     bundle::{Format, Names},
     error::Refusal,
     http::{
-        App, Problem, Result, Shared,
+        App, Result, Shared,
         body::Body,
         caller::Authenticated,
         conditional,
@@ -23,7 +23,7 @@ use crate::{
         params::{self, BatchPath, Params, Segments},
         urls,
     },
-    model::{Digest, FileName, ReadKind, Tags, Time, Version},
+    model::{Digest, FileName, ReadKind, Time, Version},
     vault::AsReader,
 };
 
@@ -87,9 +87,7 @@ pub async fn post_archive(
     body: Body,
 ) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &path.collection)?;
-    let mut memory = app.vault.memory().for_work();
-    params.name.extend(ChosenFiles::read(body, &mut memory).await?);
-    drop(memory);
+    params.name.extend(ChosenFiles::read(&app, body).await?);
     send(&app, &reader, path, params, Method::POST, HeaderMap::new()).await
 }
 
@@ -109,8 +107,9 @@ async fn send(
         Query { batch: batch.clone(), at: params::at(params.version, params.at)?, files: Selection::of(params.name) };
     let reading = reader.read(&query, ReadKind::Archive).await?;
     let version = reading.batch.version;
-    if params.etag.is_none() {
-        check_resume(&reading, query.at, &headers)?;
+    let may_differ = if let At::Version(_) = query.at { reading.may_have_shrunk } else { reading.has_other_versions };
+    if may_differ && params.etag.is_none() && conditional::is_bare_resume(&headers)? {
+        return Err(conditional::could_splice());
     }
     let download =
         reader.download(vec![query], reading.map(|reading| vec![reading]), Layout::Archive(format, spelling)).await?;
@@ -129,17 +128,4 @@ async fn send(
     Attachment { content_type: format.content_type(), file_name, pinned_url: Some(url) }
         .send(app, download, &method, &headers)
         .await
-}
-
-/// Refuses a range from the middle, where the same request may have given other bytes before.
-fn check_resume(reading: &Reading, at: At, headers: &HeaderMap) -> Result<()> {
-    let names_a_tag = matches!(conditional::precondition(headers).must_match, Some(Tags::These(_)));
-    let is_guarded = names_a_tag || headers.contains_key(header::IF_RANGE);
-    let may_differ = if let At::Version(_) = at { reading.may_have_shrunk } else { reading.has_other_versions };
-    if is_guarded || !may_differ || conditional::range(headers, "", u64::MAX)?.is_none_or(|range| range.start == 0) {
-        return Ok(());
-    }
-    let advice = "use the URL in the first answer's Content-Location, which has ?version= and &etag=, or send If-Range";
-    let detail = format!("a resume could splice two different archives; {advice}");
-    Err(Problem::new(StatusCode::PRECONDITION_REQUIRED, "version_required", detail))
 }

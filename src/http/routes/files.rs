@@ -15,7 +15,7 @@ use crate::{
         Problem, Result, Shared,
         body::Body,
         caller::Authenticated,
-        conditional::{etag, precondition},
+        conditional::{could_splice, etag, is_bare_resume, precondition},
         download::Attachment,
         params::{self, FilePath, Params, Segments, add_attributes},
         urls,
@@ -45,7 +45,8 @@ impl VersionParams {
 
 /// Download one file
 ///
-/// Its ETag is its BLAKE3. It honours `Range`, `If-Range` and `If-None-Match`.
+/// Its ETag is its BLAKE3. It honours `Range`, `If-Range` and `If-None-Match`. Where the name has had another content, a
+/// range from the middle needs `version` or `If-Range`.
 #[utoipa::path(
     method(get, head), path = "/v1/collections/{collection}/batches/{batch}/files/{*name}", tag = "files", params(FilePath, VersionParams),
     responses(
@@ -67,6 +68,10 @@ pub async fn get_file(
     let url = urls::file(&collection, &batch, &name);
     let query = params.query(batch, name.clone())?;
     let reading = reader.read(&query, ReadKind::File).await?;
+    let is_unpinned = params.version.is_none() && reading.has_other_versions;
+    if is_unpinned && is_bare_resume(&headers)? && reader.may_have_differed(&reading).await? {
+        return Err(could_splice());
+    }
     let files = reading.files.clone();
     let pinned_url = Some(format!("{url}?version={}", reading.batch.version));
     let download = reader.download(vec![query], reading.map(|reading| vec![reading]), Layout::File).await?;
@@ -99,7 +104,7 @@ pub async fn put_file(
 ) -> Result<Response> {
     let (address, name) = path.split();
     let writer = app.vault.as_appender(&caller, &address.collection)?;
-    if body.header("content-type").is_some_and(|kind| kind.starts_with("multipart/form-data")) {
+    if body.is_form() {
         return Err(Problem::unsupported("send the file's bytes as the body (curl -T), or POST the form to the batch"));
     } else if body.headers.contains_key("content-range") {
         return Err(Problem::invalid("a file cannot be sent in ranges; use a resumable upload"));

@@ -35,10 +35,7 @@ use utoipa::{IntoParams, OpenApi, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{App, Problem, Result, body::Body, openapi::Outline};
-use crate::{
-    memory::Reservation,
-    model::{FileName, json, limits},
-};
+use crate::model::{FileName, json, limits};
 
 pub fn all() -> OpenApiRouter<Arc<App>> {
     OpenApiRouter::with_openapi(Outline::openapi())
@@ -124,7 +121,8 @@ struct ChosenFiles {
 }
 
 impl ChosenFiles {
-    async fn read(body: Body, memory: &mut Reservation) -> Result<Vec<FileName>> {
+    async fn read(app: &super::App, body: Body) -> Result<Vec<FileName>> {
+        let memory = &mut app.vault.memory().for_work();
         let Self { names } = body.document("the list of names", limits::DOCUMENT_BYTES, memory).await?;
         if names.is_empty() { Err(Problem::invalid("names must have at least one file")) } else { Ok(names) }
     }

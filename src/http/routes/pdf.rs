@@ -17,7 +17,7 @@ use crate::{
         answer::{self, Rest},
         body::Body,
         caller::Authenticated,
-        download::disposition,
+        download::{Showing, disposition},
         params::{self, BatchPath, Params, Segments},
     },
     media,
@@ -82,14 +82,12 @@ pub async fn post_pdf(
     body: Body,
 ) -> Result<Response> {
     let reader = app.vault.as_reader(&caller, &collection)?;
-    let mut memory = app.vault.memory().for_work();
-    params.name.extend(ChosenFiles::read(body, &mut memory).await?);
-    drop(memory);
+    params.name.extend(ChosenFiles::read(&app, body).await?);
     send(&app, &reader, batch, params).await
 }
 
 async fn send(app: &App, reader: &AsReader, batch: BatchId, params: PdfParams) -> Result<Response> {
-    let saved_as = HeaderValue::try_from(disposition(true, &format!("{}.pdf", batch.as_str())));
+    let saved_as = HeaderValue::try_from(disposition(Showing::Inline, &format!("{}.pdf", batch.as_str())));
     let query = Query { batch, at: params::at(params.version, params.at)?, files: Selection::of(params.name) };
     let (binding, start) = reader.bind(&query).await?;
     let mut response = answer::texts(&app.vault, media::PDF, start, binding).await?;

@@ -17,7 +17,7 @@ use crate::{
         sheets::{self, BatchSheet, ListFormat},
         views::{FoundView, select},
     },
-    model::{AnnotationCondition, Batch, ColumnName, Condition, Digest, HoldName, Time, limits, time_zone},
+    model::{AnnotationCondition, Batch, ColumnName, Condition, Digest, HoldName, Moment, limits, time_zone},
     search::{Aggregation, AttributeInUse, BatchFilter, FileFilter, Found, Group, GroupBy, Of, Order},
 };
 
@@ -35,10 +35,10 @@ macro_rules! search_params {
             q: Option<String>,
             /// Only batches created at or after this time.
             #[param(value_type = Option<String>)]
-            since: Option<Time>,
+            since: Option<Moment>,
             /// Only batches created before this time.
             #[param(value_type = Option<String>)]
-            until: Option<Time>,
+            until: Option<Moment>,
             hold: Option<bool>,
             /// Only batches under the hold of this name.
             #[param(value_type = Option<String>)]
@@ -63,16 +63,17 @@ macro_rules! search_params {
 
         impl $name {
             fn batches(&self) -> Result<(BatchFilter, Paging)> {
+                let zone = time_zone(self.tz.as_deref())?;
                 let filter = BatchFilter {
                     prefix: self.prefix.clone().unwrap_or_default(),
                     text: self.q.clone().unwrap_or_default(),
-                    since: self.since,
-                    until: self.until,
+                    since: self.since.map(|since| since.start(&zone)),
+                    until: self.until.map(|until| until.start(&zone)),
                     hold: self.hold,
                     held_by: self.held_by.clone(),
                     conditions: self.conditions.clone(),
                     ignores_case: self.ignore_case == Some(true),
-                    zone: time_zone(self.tz.as_deref())?,
+                    zone,
                     order: self.order.clone().unwrap_or_default(),
                 };
                 Ok((filter.checked()?, params::paging(self.limit, self.cursor.clone())?))

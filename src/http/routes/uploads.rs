@@ -116,8 +116,7 @@ async fn upload(
     let charset = params.charset.or(policy.charset).unwrap_or(Charset::UTF_8);
     let content_type = body.header("content-type").unwrap_or_default().to_owned();
     let staging = writer.staging(body.length);
-    let Received { staging, change, skipped } = if content_type.to_ascii_lowercase().starts_with("multipart/form-data")
-    {
+    let Received { staging, change, skipped } = if body.is_form() {
         Received::multipart(staging, &content_type, charset, body.chunks).await?
     } else {
         Received::archive(staging, &content_type, charset, body.chunks).await?

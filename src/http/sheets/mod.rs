@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 pub use self::{batches::BatchSheet, events::EventSheet};
 use super::{
     answer::{self, Rest},
-    download::disposition,
+    download::{Showing, disposition},
     spreadsheet,
 };
 use crate::{
@@ -55,7 +55,7 @@ pub async fn send(
     spreadsheet::write_rows(&mut heading, [sheet.heading()]);
     let mut pages = Pages { sheet, cursor, rows_left: limit.unwrap_or(usize::MAX) };
     let first = pages.advance().await?.map(|rows| [heading, rows].concat());
-    let attachment = [(header::CONTENT_DISPOSITION, disposition(false, file_name))];
+    let attachment = [(header::CONTENT_DISPOSITION, disposition(Showing::Attachment, file_name))];
     Ok((attachment, answer::texts(vault, spreadsheet::CONTENT_TYPE, first, pages).await?).into_response())
 }
 

@@ -7,7 +7,7 @@ use super::{
     extent::Extent,
     frame::{Frame, journal_damage},
 };
-use crate::{disk::blocking, index::Result, throttle::Throttle};
+use crate::{index::Result, threads::blocking, throttle::Throttle};
 
 /// How much is read between two visits to the throttle.
 const STEP_BYTES: usize = 256 << 10;

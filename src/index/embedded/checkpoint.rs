@@ -69,8 +69,7 @@ fn write_checked(files: &JournalFiles, draft: &Path) -> Result<()> {
     let rows = write_run(&mut file, live_rows(files)?.map_ok(|(key, value)| (key, Some(value))))?;
     file.file.sync_all()?;
     // Dropping the cached pages makes the check read the disk.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(&file.file, 0, None, rustix::fs::Advice::DontNeed);
+    disk::write_behind(&file.file);
     match read_run(draft).and_then(|run| run.process_results(|records| records.count())) {
         Ok(read) if read == rows => Ok(()),
         _ => Err(Error::Unavailable("a new checkpoint did not read back as written; check the disk".into())),

@@ -21,7 +21,7 @@ use super::{
     reserve::Reserve,
     reuse,
     table::{Table, without_panic},
-    writer::Log,
+    writer::BufferedJournal,
 };
 use crate::index::{Compaction, Error, Result};
 
@@ -32,7 +32,7 @@ const SHORT_WAIT: Duration = Duration::from_micros(500);
 pub struct Engine {
     /// Held while finished journal files are being read or replaced.
     maintenance: Mutex<()>,
-    pub log: Mutex<Log>,
+    pub log: Mutex<BufferedJournal>,
     /// Readers share the lock and the writer takes it to apply a frame, so each call sees whole writes.
     table: RwLock<Option<Table>>,
     pub health: Health,
@@ -62,7 +62,7 @@ impl Engine {
             }
         };
         let journal_failure = journal.failure.clone();
-        let log = Log::new(journal);
+        let log = BufferedJournal::new(journal);
         without_panic(|| table.catch_up(log.position()))?;
         let engine = Self {
             maintenance: Mutex::new(()),

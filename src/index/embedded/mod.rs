@@ -8,7 +8,7 @@ mod files;
 mod frame;
 mod health;
 mod journal;
-mod pace;
+mod latency;
 mod rebuilder;
 mod recent;
 mod repair;
@@ -36,7 +36,7 @@ use tokio::sync::{Semaphore, oneshot};
 pub use self::repair::JournalRepair;
 use self::{
     engine::{Engine, closed},
-    pace::Pace,
+    latency::ReadLatency,
     table::Table,
     writer::Request,
 };
@@ -45,7 +45,7 @@ use super::{
     Result, Row, Value,
 };
 use crate::{
-    disk::{blocking, in_bulk},
+    threads::{blocking, in_bulk},
     throttle::Throttle,
 };
 
@@ -55,7 +55,7 @@ const SMALL_READ_ROWS: usize = 64;
 
 pub struct EmbeddedIndex {
     engine: Arc<Engine>,
-    pace: Arc<Pace>,
+    latency: Arc<ReadLatency>,
     queue_places: Arc<Semaphore>,
     /// `None` once closed.
     threads: Mutex<Option<Threads>>,
@@ -92,7 +92,7 @@ impl EmbeddedIndex {
         let engine = Arc::new(blocking(move || Engine::open(&data_directory)).await?);
         let threads = Mutex::new(Some(Threads::start(&engine)?));
         let queue_places = Arc::new(Semaphore::new(QUEUED_WRITES));
-        Ok(Self { engine, pace: Arc::default(), queue_places, threads })
+        Ok(Self { engine, latency: Arc::default(), queue_places, threads })
     }
 
     async fn with_engine<T: Send + 'static>(&self, call: impl FnOnce(&Engine) -> T + Send + 'static) -> T {
@@ -103,13 +103,13 @@ impl EmbeddedIndex {
     async fn small_read<T: Send + 'static>(&self, read: impl Fn(&Table) -> Result<T> + Send + 'static) -> Result<T> {
         // A task that only ever gets answers at once must still let others run.
         tokio::task::coop::consume_budget().await;
-        if self.pace.is_quick()
-            && let Some(result) = self.engine.try_read(|table| self.pace.timing(|| read(table)))
+        if self.latency.is_quick()
+            && let Some(result) = self.engine.try_read(|table| self.latency.timing(|| read(table)))
         {
             return result;
         }
-        let pace = self.pace.clone();
-        self.with_engine(move |engine| engine.read(|table| pace.timing(|| read(table)))).await
+        let latency = self.latency.clone();
+        self.with_engine(move |engine| engine.read(|table| latency.timing(|| read(table)))).await
     }
 }
 

@@ -35,10 +35,15 @@ impl EmbeddedIndex {
     pub fn repair(data_directory: &Path, marker: Row) -> Result<JournalRepair> {
         let directory = data_directory.join("journal");
         let draft = data_directory.join("journal.repairing");
-        let files = JournalFiles::list(&directory)?;
-        if files.paths().is_empty() {
-            return Err(Error::Damaged("the journal is gone; restore a snapshot, or run batchvault salvage".into()));
+        // The damaged journal is moved away only once the draft is whole.
+        if !directory.exists() && draft.exists() {
+            fs::rename(&draft, &directory)?;
+            disk::sync_directory(data_directory)?;
         }
+        let listed = directory.exists().then(|| JournalFiles::list(&directory)).transpose()?;
+        let Some(files) = listed.filter(|files| !files.paths().is_empty()) else {
+            return Err(Error::Damaged("the journal is gone; restore a snapshot, or run batchvault salvage".into()));
+        };
         match files.check_complete().and_then(|()| read_through(&files, |_| Ok(()))) {
             Err(Error::Damaged(_)) => {}
             other => return other.map(|_| JournalRepair::default()),

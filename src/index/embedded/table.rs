@@ -152,7 +152,7 @@ impl Table {
     }
 
     /// Applies the payloads that `read` visits, many at a time, so that overwritten rows never reach sled.
-    /// Nothing has read or written the table yet.
+    /// It goes past the recent writes and the cache of rows, so both must be empty.
     pub fn replay(&self, read: impl FnOnce(&mut dyn FnMut(Bytes) -> Result<()>) -> Result<()>) -> Result<()> {
         let mut gathered = Vec::new();
         read(&mut |payload| {

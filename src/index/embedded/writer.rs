@@ -52,14 +52,14 @@ impl Request {
 }
 
 /// The journal, and the deferred writes that are visible but not yet in it.
-pub struct Log {
+pub struct BufferedJournal {
     pub journal: Journal,
     deferred: Vec<u8>,
     deferred_checksum: crc32fast::Hasher,
     deferred_since: Instant,
 }
 
-impl Log {
+impl BufferedJournal {
     pub fn new(journal: Journal) -> Self {
         Self { journal, deferred: Vec::new(), deferred_checksum: Default::default(), deferred_since: Instant::now() }
     }

@@ -103,8 +103,8 @@ impl Pool {
     }
 
     /// Returns a connection for statements that may be given up on.
-    pub async fn begin(&self) -> Result<Busy<'_>> {
-        Ok(Busy { client: Some(self.get().await?), tls: &self.tls, may_have_committed: false })
+    pub async fn begin(&self) -> Result<InFlight<'_>> {
+        Ok(InFlight { client: Some(self.get().await?), tls: &self.tls, may_have_committed: false })
     }
 
     /// Has every present connection replaced before its next use.
@@ -119,14 +119,14 @@ impl Pool {
 
 /// A connection with statements under way. If it is dropped before they have ended, they are cancelled, and it keeps
 /// its place in the pool until then: PostgreSQL does not notice a closed socket while it waits for a lock.
-pub struct Busy<'a> {
+pub struct InFlight<'a> {
     client: Option<Object>,
     tls: &'a MakeRustlsConnect,
     /// It is set for as long as a failure would leave a write's outcome unknown.
     pub may_have_committed: bool,
 }
 
-impl Busy<'_> {
+impl InFlight<'_> {
     pub fn client(&self) -> &Object {
         self.client.as_ref().expect("it has not ended")
     }
@@ -141,7 +141,7 @@ impl Busy<'_> {
     }
 }
 
-impl Drop for Busy<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         let Some((client, runtime)) = self.client.take().zip(tokio::runtime::Handle::try_current().ok()) else {
             return;

@@ -119,9 +119,15 @@ impl Fragment {
         };
         // A fax's white runs come out white, whatever number they stand for.
         let is_inverted = page.photometric == if page.compression.is_jpeg() { WHITE_IS_ZERO } else { BLACK_IS_ZERO };
-        let (size, resolution, orientation, profile) =
-            (page.size, page.resolution(), page.orientation(), page.profile());
-        self.add_sheet(&Sheet { size, resolution, orientation, profile, channels: page.channels, is_inverted }, parts);
+        let sheet = Sheet {
+            size: page.size,
+            resolution: page.resolution(),
+            orientation: page.orientation(),
+            profile: page.profile(),
+            channels: page.channels,
+            is_inverted,
+        };
+        self.add_sheet(&sheet, parts);
         Ok(())
     }
 
@@ -231,7 +237,8 @@ impl Sheet<'_> {
         let is_scan = across >= 100.0 && (72.0..=3600.0).contains(&width.max(height));
         let scale = if is_scan { 1.0 } else { A4.1 / width.max(height) };
         let [width, height] = [width, height].map(|points| (points * scale).max(3.0));
-        let (x, y) = (width / columns, height / rows);
+        let x = width / columns;
+        let y = height / rows;
         match self.orientation {
             Orientation::NoTransforms => ((width, height), [x, 0.0, 0.0, -y, 0.0, height]),
             Orientation::FlipHorizontal => ((width, height), [-x, 0.0, 0.0, -y, width, height]),

@@ -20,10 +20,10 @@ use self::job::Described;
 pub use self::job::{Job, serve_jobs};
 use super::{Unviewable, Viewed, probe::needed_parts};
 use crate::{
-    disk::blocking,
     error::{Error, Result},
     model::Media,
     packs::FileSlice,
+    threads::blocking,
 };
 
 const MEMORY_BYTES: u64 = 1 << 30;
@@ -76,7 +76,7 @@ impl Decoders {
     }
 
     /// Ends the idle children, which still have their last files in memory.
-    pub fn rest(&self) {
+    pub fn end_idle(&self) {
         self.idle.lock().clear();
     }
 

@@ -63,7 +63,8 @@ fn dimensions(file: &mut Headers<impl Read + Seek>, track: &Range<u64>) -> Optio
     let matrix = 28 + 3 * time_bytes(&header);
     let descriptions = file.box_at(track, &[b"mdia", b"minf", b"stbl", b"stsd"])?;
     let coded: [u8; 4] = file.array_at(descriptions.start + SAMPLE_WIDTH)?;
-    let (width, height) = (big_endian(&coded[..2]), big_endian(&coded[2..]));
+    let width = big_endian(&coded[..2]);
+    let height = big_endian(&coded[2..]);
     let shape = match file.fields_at(&(descriptions.start + SAMPLE_BOXES..descriptions.end), &[b"pasp"]) {
         Some(pixel) => (field(&pixel, 0, 4)? * width, field(&pixel, 4, 4)? * height),
         None => (field(&header, matrix + 36, 4)?, field(&header, matrix + 40, 4)?),

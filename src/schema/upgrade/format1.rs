@@ -142,6 +142,8 @@ impl From<Event> for model::Event {
             detail = Some(format!("{before}a file{after}"));
         }
         let mut event = Self::new(action, &actor.into(), at).naming(&names).with(|facts| facts.note = detail);
+        // Format 1 did not note whether it had cut the list short.
+        event.record.facts.has_more_names = names.len() >= model::limits::LISTED_NAMES;
         event.record.batch = batch;
         event.record.version = version;
         event

@@ -1,6 +1,6 @@
 // Tokens, roles and sessions.
 
-import { get, getAll, pages, query, send, unlessMissing } from "../../core/api.js";
+import { collectionNames, get, pages, query, send, unlessMissing } from "../../core/api.js";
 import { DAY, actorName, count, isPast, midnight, time } from "../../core/format.js";
 import { usePages } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
@@ -23,8 +23,7 @@ const RIGHTS = {
 };
 
 async function grantFields({ collections = [], rights = [] } = {}) {
-  const existing = (await getAll("/v1/session/collections")).map((item) => item.collection);
-  const names = [...new Set(["*", ...existing, ...collections])];
+  const names = [...new Set(["*", ...(await collectionNames()), ...collections])];
   const collection = (name) =>
     html`
       <${Check} name="collection" value=${name} label=${name === "*" ? "All, and later ones" : name}

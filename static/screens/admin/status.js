@@ -12,9 +12,10 @@ import { Findings, takeBackup } from "./backups.js";
 
 // Each of these returns whether all is well, and a sentence; or null where its figures could not be read.
 
-function backups({ has_repository, backup_age_seconds: age, backup_lacking_files: lacking }) {
+function backups({ has_repository, last_backup_at, backup_age_seconds: age, backup_lacking_files: lacking }) {
   if (!has_repository) return [false, "This server takes no backups. Start it with --backup-to."];
   if (age === null) return null;
+  if (!last_backup_at) return [false, "There is no backup yet."];
   const lacks = lacking ? ` The last one lacks ${count(lacking, "file")}.` : "";
   return [age < 2 * DAY && !lacking, `They are up to ${period(age)} behind.${lacks}`];
 }

@@ -110,7 +110,7 @@ function Events({ logs, collection, batch, parameters, place }) {
       <a class="chip" href=${here({ actor: null })} aria-label="Remove the filter by ${actor}">by ${actor} ×</a>
     </div>`;
   const why = name
-    ? "The name must be whole and in the same letter case, and an entry names only its first 100 files."
+    ? "The name must be whole and in the same letter case."
     : "Reads are recorded only where the collection's policy says so.";
   const actions = [["", "Everything"], ...Object.entries(ACTIONS).map(([action, [label]]) => [action, label])];
   const event = (event) =>

@@ -1,6 +1,6 @@
 // Renaming, removing, moving and copying files.
 
-import { batchPath, collectionPath, get, getAll } from "../../core/api.js";
+import { batchPath, collectionNames, collectionPath, get } from "../../core/api.js";
 import { addFiles, change, clashOver, newKey } from "../../core/changes.js";
 import { count, someOf } from "../../core/format.js";
 import { refresh, useLoad } from "../../core/loading.js";
@@ -61,9 +61,7 @@ function Destination({ source, collections }) {
 }
 
 export async function copyFiles(batch, files, mayMove) {
-  const collections = (await getAll("/v1/session/collections"))
-    .map((item) => item.collection)
-    .filter((name) => can("append", name));
+  const collections = (await collectionNames()).filter((name) => can("append", name));
   const ways = [
     mayMove && ["move", "Move: only earlier versions keep them here"],
     ["copy", "Copy: they stay here too"],

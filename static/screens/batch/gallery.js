@@ -18,7 +18,7 @@ export function TypeIcon({ name, content_type }) {
   return html`<span class="type-icon" aria-hidden="true">${label.toUpperCase()}</span>`;
 }
 
-export const hasThumbnail = ({ content_type }) => /^(image\/(?!svg)|video\/|application\/pdf)/.test(content_type);
+const hasThumbnail = ({ content_type }) => /^(image\/(?!svg)|video\/|application\/pdf)/.test(content_type);
 
 /** Its URL stays as the batch changes around the file, and after a failure the next refresh tries again. */
 function Thumbnail({ batch, file }) {

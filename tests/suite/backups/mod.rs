@@ -47,11 +47,11 @@ impl Safe {
             .unwrap();
     }
 
-    fn key(&self) -> PathBuf {
+    pub fn key(&self) -> PathBuf {
         self.folder.path().join("key.txt")
     }
 
-    fn settings(&self, identities: &[PathBuf]) -> BackupSettings {
+    pub fn settings(&self, identities: &[PathBuf]) -> BackupSettings {
         BackupSettings {
             repository: Repository::at(self.location.as_ref(), Identities::read(identities).unwrap()).unwrap(),
             recipients: Recipients::new([self.recipient.parse().unwrap()]).unwrap(),
@@ -327,4 +327,22 @@ fn the_drill_of_the_recovery_page_works_as_written() {
     let mut drill = shell(&folder, &format!("{setup}\n{script}"));
     let output = drill.env("BATCHVAULT_LISTEN", &address).env("BATCHVAULT_URL", format!("http://{address}")).succeeds();
     assert!(output.contains("restored 1 batch with 2 files") && output.contains("wrote 2 files"), "{output}");
+}
+
+#[test]
+fn a_backup_is_not_merged_into_a_store_that_has_only_tokens() {
+    let safe = Safe::new();
+    let server = safe.server();
+    server.store("a", [("f", "x")]);
+    let status = || safe.cli("status").against(&server).succeeds();
+    assert!(status().contains("backups  none yet"));
+    back_up(&server);
+    assert!(status().contains("backups  up to"));
+    let mut target = Server::start();
+    target.grant("left", "*", &["read"]);
+    target.stop();
+    let restore = format!("restore {} --identity {}", safe.location, safe.key().display());
+    assert!(cli_on(&target.backend, &restore).exits(1).1.contains("not empty"));
+    target.restart();
+    assert_eq!(target.all("/v1/collections?"), json!([]));
 }

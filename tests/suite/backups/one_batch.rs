@@ -173,3 +173,15 @@ fn a_batch_of_a_format_1_snapshot_is_restored_and_a_quota_or_a_bad_body_is_refus
     server.reclaim();
     server.assert_sound();
 }
+
+#[test]
+fn an_annotation_that_was_written_after_its_redaction_comes_back() {
+    let safe = Safe::new();
+    let server = safe.server();
+    stock(&server);
+    server.post("batches/a/redact").json(json!({"annotations": ["ocr"]})).is(200);
+    server.put("batches/a/annotations/ocr/h").json(json!({"text": "clean"})).is(204);
+    back_up(&server);
+    safe.cli("restore R --batch claims/a --as b").against(&server).succeeds();
+    assert_eq!(server.json("batches/b/annotations/ocr/h"), json!({"text": "clean"}));
+}

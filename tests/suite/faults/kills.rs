@@ -66,8 +66,9 @@ fn the_log_stays_whole_and_a_moved_file_in_one_batch_under_two_hundred_writers_a
             201 => std::iter::from_fn(|| server.get("events/checkpoint").try_send().ok()).last(),
             _ => {
                 std::thread::sleep(Duration::from_millis(Rng::with_seed(kill).u64(500..1200)));
+                let checkpoint = (kill == 0).then(|| server.get("events/checkpoint").send());
                 server.signal(rustix::process::Signal::KILL);
-                None
+                checkpoint
             }
         });
         for checkpoint in seen.into_iter().flatten().map(|reply| reply.is(200).json()) {

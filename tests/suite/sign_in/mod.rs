@@ -7,7 +7,7 @@ use batchvault::{http::Options, vault::Settings};
 use data_encoding::BASE64URL_NOPAD;
 use sha2::{Digest, Sha256};
 
-use self::provider::*;
+pub use self::provider::*;
 use crate::support::*;
 
 fn link_of(call: Call) -> String {

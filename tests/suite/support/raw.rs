@@ -193,7 +193,7 @@ async fn publish(packs: &Packs, path: &str, bytes: Vec<u8>) {
     }
 }
 
-fn embedded_copy(store: &Path, folder: &Path) -> Backend {
+pub fn embedded_copy(store: &Path, folder: &Path) -> Backend {
     write_folder(folder, &read_folder(store));
     embedded(folder)
 }

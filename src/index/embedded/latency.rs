@@ -14,11 +14,11 @@ const LONGEST_COUNTED: Duration = Duration::from_millis(1);
 const READS_AVERAGED: u64 = 32;
 
 #[derive(Default)]
-pub struct Pace {
+pub struct ReadLatency {
     average_nanos: AtomicU64,
 }
 
-impl Pace {
+impl ReadLatency {
     pub fn is_quick(&self) -> bool {
         Duration::from_nanos(self.average_nanos.load(Relaxed)) < QUICK
     }
@@ -40,10 +40,10 @@ mod tests {
 
     #[test]
     fn reads_that_wait_leave_the_async_threads_and_come_back_when_they_no_longer_do() {
-        let pace = Pace::default();
-        (0..8).for_each(|_| pace.timing(|| std::thread::sleep(LONGEST_COUNTED)));
-        assert!(!pace.is_quick());
-        (0..1000).for_each(|_| pace.timing(|| ()));
-        assert!(pace.is_quick());
+        let latency = ReadLatency::default();
+        (0..8).for_each(|_| latency.timing(|| std::thread::sleep(LONGEST_COUNTED)));
+        assert!(!latency.is_quick());
+        (0..1000).for_each(|_| latency.timing(|| ()));
+        assert!(latency.is_quick());
     }
 }
