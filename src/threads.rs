@@ -1,8 +1,18 @@
 //! Where work that blocks is done.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use tokio::runtime::{Builder, Runtime};
+
+/// The allocator keeps megabytes for each thread. Idle threads take turns, so with a longer time the few calls of the
+/// background work would keep all those of a past burst alive.
+const IDLE_THREAD_TIME: Duration = Duration::from_millis(100);
+
+pub fn runtime() -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder.enable_all().thread_keep_alive(IDLE_THREAD_TIME);
+    builder
+}
 
 /// Runs blocking work off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

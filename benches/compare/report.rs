@@ -65,6 +65,10 @@ fn verdict(value: f64, target: Target) -> String {
     if is_met { text } else { format!("{text}, **missed**") }
 }
 
+pub fn begin(job: &str) {
+    println!("\n### {job}\n\n| Work | batchvault | Beside | Ratio | Target |\n|---|---|---|---|---|");
+}
+
 pub fn ratio(work: &str, ours: &Figure, (peer, theirs): (&str, &Figure), target: Target) {
     let ratio = ours.0 / theirs.0;
     let ours = if work.is_empty() { String::new() } else { ours.to_string() };

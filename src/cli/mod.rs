@@ -11,7 +11,7 @@ mod filters;
 mod folder;
 mod hold;
 mod hooks;
-mod import;
+pub mod import;
 mod ls;
 mod output;
 mod pdf;
@@ -154,7 +154,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = crate::threads::runtime().build()?;
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();
     outcome

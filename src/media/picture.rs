@@ -1,7 +1,11 @@
 //! Decoded pixels, and their way to a JPEG that is small, upright and sRGB.
 
 use bytes::Bytes;
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer, images::Image};
+use fast_image_resize::{
+    FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer,
+    images::{TypedImage, TypedImageRef},
+    pixels::{U8, U8x3, U8x4},
+};
 use image::{DynamicImage, GrayImage, RgbImage, metadata::Orientation};
 use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
 
@@ -78,20 +82,24 @@ impl Picture {
         jpeg(&small, QUALITY, may_be_dithered).map(Into::into)
     }
 
-    fn resized(self, size @ (width, height): Size) -> Viewed<Self> {
-        if size == self.size {
-            return Ok(self);
-        }
-        let pixel_type = match self.channels {
-            Channels::Grey => PixelType::U8,
-            Channels::Rgb => PixelType::U8x3,
-            Channels::Cmyk => PixelType::U8x4,
+    fn resized(self, size: Size) -> Viewed<Self> {
+        let samples = match self.channels {
+            _ if size == self.size => return Ok(self),
+            Channels::Grey => self.samples_at::<U8>(size)?,
+            Channels::Rgb => self.samples_at::<U8x3>(size)?,
+            Channels::Cmyk => self.samples_at::<U8x4>(size)?,
         };
-        let source = Image::from_vec_u8(self.size.0, self.size.1, self.samples, pixel_type)?;
-        let mut small = Image::new(width, height, pixel_type);
+        Ok(Self { samples, size, ..self })
+    }
+
+    /// The untyped `resize` would be compiled for a dozen kinds of pixel.
+    fn samples_at<P: PixelTrait>(&self, (width, height): Size) -> Viewed<Vec<u8>> {
+        let source = TypedImageRef::<P>::from_buffer(self.size.0, self.size.1, &self.samples)?;
+        let mut samples = vec![0; width as usize * height as usize * self.channels as usize];
+        let mut small = TypedImage::<P>::from_buffer(width, height, &mut samples)?;
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom)).use_alpha(false);
-        Resizer::new().resize(&source, &mut small, &options)?;
-        Ok(Self { samples: small.into_vec(), size, ..self })
+        Resizer::new().resize_typed(&source, &mut small, &options)?;
+        Ok(samples)
     }
 
     /// Returns it in grey or RGB, with the turn that it still needs.

@@ -2,7 +2,12 @@
 
 use batchvault::{
     intake::Disposition,
-    model::{Attributes, BatchId, Change, Charset, Condition, FileName, SortKey, Time, json, time_zone},
+    log::{After, Chain, Checkpoint},
+    model::{
+        Annotation, AnnotationCondition, Attributes, BatchId, Change, Charset, Condition, FileName, Moment, SortKey,
+        Time, json, time_zone,
+    },
+    search::Order,
 };
 
 pub fn text(bytes: &[u8]) {
@@ -14,6 +19,16 @@ pub fn text(bytes: &[u8]) {
         assert_eq!(serde_json::to_string(&json::parse::<Change>(written.as_bytes(), "it").unwrap()).unwrap(), written);
     }
     let Ok(text) = str::from_utf8(bytes) else { return };
+    drop((text.parse::<After>(), text.parse::<Checkpoint>(), text.parse::<AnnotationCondition>()));
+    drop(json::parse::<Annotation>(bytes, "it"));
+    let mut chain = Chain::new(None, Vec::new());
+    drop(text.lines().flat_map(serde_json::from_str).try_for_each(|line| chain.follow(&line)));
+    if let Ok(order) = text.parse::<Order>() {
+        assert_eq!(order.to_string().parse::<Order>().unwrap(), order);
+    }
+    if let Ok(moment) = text.parse::<Moment>() {
+        assert_eq!(moment.to_string().parse::<Moment>().unwrap(), moment);
+    }
     if let Some(range) = batchvault::http::parse_range(text, 10) {
         assert!(range.is_empty() || range.end <= 10);
     }

@@ -32,10 +32,10 @@ pub fn one_batch() {
         ]);
         let zip = zip.files(count);
         let ready = ready.files(count);
-        ratio(&format!("Download {shape} as a zip"), &zip, (READY_TAR, &ready), Target::AtLeast(0.9));
+        ratio(&format!("Download {shape} as a zip"), &zip, (READY_TAR, &ready), Target::AtLeast(1.0));
         ratio("", &zip, ("SeaweedFS", &filer.files(1)), Target::None);
         ratio("", &zip, ("MinIO", &bucket.files(1)), Target::None);
-        ratio("The same as a tar", &tar.files(count), (READY_TAR, &ready), Target::AtLeast(0.9));
+        ratio("The same as a tar", &tar.files(count), (READY_TAR, &ready), Target::AtLeast(1.0));
     }
 }
 

@@ -50,11 +50,32 @@ async function upload(batch) {
   return stored.jsonValue();
 }
 
+/** The least that a page could do: it hands the chosen files to the browser as one form, which cannot resume. */
+async function uploadAsForm(batch) {
+  const chooser = await page.evaluateHandle((id) => {
+    const input = Object.assign(document.createElement("input"), { type: "file", webkitdirectory: true });
+    const send = async () => {
+      const started = performance.now();
+      const body = new FormData();
+      for (const file of input.files) body.append("file", file);
+      const headers = { "X-Requested-With": "batchvault" };
+      const { ok } = await fetch(`/v1/collections/claims/batches/${id}`, { method: "POST", headers, body });
+      if (!ok) throw new Error("the form was refused");
+      return performance.now() - started;
+    };
+    globalThis.sent = new Promise((resolve) => input.addEventListener("input", () => resolve(send())));
+    return document.body.appendChild(input);
+  }, batch);
+  await chooser.setInputFiles("scans");
+  return page.evaluate(() => globalThis.sent);
+}
+
 const figures = { small: await open("#/claims/small", ".tile"), wide: await open("#/claims/wide", ".tile") };
 figures.gallery = await framesPerSecond();
 figures.search = await open("#/claims?q=policy:p-17", "td.main");
 await open("#/claims", "td.main");
 figures.list = await framesPerSecond();
 figures.upload = median([await upload("first"), await upload("second"), await upload("third")]);
+figures.form = median([await uploadAsForm("fourth"), await uploadAsForm("fifth"), await uploadAsForm("sixth")]);
 console.log(JSON.stringify(figures));
 await browser.close();

@@ -41,6 +41,8 @@ pub fn in_a_browser() {
     let [pushed] = in_turns([&push]).map(|round| figure(UPLOADED_FILES as f64 * round.per_second, "files/s"));
     let uploaded = figure(UPLOADED_FILES as f64 * 1e3 / of("upload"), "files/s");
     ratio("Upload a folder of 2,000 × 20 KB in the page", &uploaded, ("`push`", &pushed), Target::None);
+    let as_form = figure(UPLOADED_FILES as f64 * 1e3 / of("form"), "files/s");
+    ratio("", &uploaded, ("the browser, as one plain form", &as_form), Target::None);
 }
 
 fn routes(server: &Server) {

@@ -25,10 +25,14 @@ use tokio::task::block_in_place;
 use self::{
     batch::Planned,
     report::{Counts, Outcome, Report},
-    rows::{Columns, Problems, Reading, Row},
-    spelling::Spelling,
+    rows::{Problems, Row},
     store::{Archive, Stored},
     tree::Tree,
+};
+pub use self::{
+    rows::{Columns, Reading},
+    spelling::Spelling,
+    table::read as read_table,
 };
 use super::{
     client::{self, Client, Server},
@@ -144,7 +148,7 @@ impl Import {
     fn survey(&self, declared: Declared, in_use: Vec<ColumnName>) -> anyhow::Result<Survey> {
         let Self { index, columns, .. } = self;
         let mut reading = Reading::new(columns.clone(), self.spelling.clone(), declared.clone(), in_use);
-        let has_header = table::read(index, self.charset, self.sheet.as_deref(), &mut reading);
+        let has_header = read_table(index, self.charset, self.sheet.as_deref(), &mut reading);
         let [batch, file] = [&columns.batch_column, &columns.file_column].map(|name| quoted(name));
         let has_header = has_header.with_context(|| format!("cannot read {index:?}"))?;
         ensure!(

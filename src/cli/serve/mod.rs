@@ -28,9 +28,6 @@ const OWN_DESCRIPTORS: u64 = 128;
 const MAX_CONNECTIONS: u64 = 4096;
 /// Beyond one for each connection, which an archive that is being unpacked can hold.
 const SPARE_BLOCKING_THREADS: usize = 512;
-/// The allocator keeps megabytes for each thread. Idle threads take turns, so with a longer time the few calls of the
-/// background work would keep all those of a past burst alive.
-const IDLE_THREAD_TIME: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -110,9 +107,9 @@ impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         log::start(self.log);
         let max_connections = connection_limit();
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.enable_all().max_blocking_threads(max_connections + SPARE_BLOCKING_THREADS).on_thread_park(log::flush);
-        let runtime = builder.thread_keep_alive(IDLE_THREAD_TIME).build()?;
+        let mut builder = crate::threads::runtime();
+        builder.max_blocking_threads(max_connections + SPARE_BLOCKING_THREADS).on_thread_park(log::flush);
+        let runtime = builder.build()?;
         let outcome = runtime.block_on(self.serve(max_connections));
         runtime.shutdown_timeout(Duration::from_secs(1));
         log::flush();
