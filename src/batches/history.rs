@@ -17,7 +17,7 @@ use crate::{
         Actor, Address, Attributes, Clock, ColumnName, Event, File, FileEntry, FileName, ReadKind, Summary, Time,
         Version,
     },
-    schema::{COLLECTIONS, FILES, HEADS, HISTORY, Life, NAMES, PURGES, TIMES, VERSIONS, VersionRow},
+    schema::{COLLECTIONS, FILES, HEADS, HISTORY, Life, NAMES, TIMES, VERSIONS, VersionRow},
 };
 
 pub struct History {
@@ -94,10 +94,8 @@ impl History {
         let ended = HISTORY.of_life(address, life.number).under(&entry.name).all();
         let mut versions = self.db.scan(ended).take(MOST_ROWS).await?.into_iter().map(|(since, _)| since).collect_vec();
         versions.extend(self.db.get(names.at(&entry.name)).await?);
-        let first = versions.first().copied().unwrap_or(entry.version);
-        let earlier_purge = self.db.scan(PURGES.of_life(address, life.number).all().before(&first)).first().await?;
-        let is_past_unknown = first > 1 && life.oldest_version > 1 || earlier_purge.is_some() || !life.gaps.is_empty();
-        if is_past_unknown || versions.len() >= MOST_ROWS {
+        let has_lost_rows = life.oldest_version > 1 || life.last_purge > 0 || !life.gaps.is_empty();
+        if has_lost_rows && versions != [1] || versions.len() >= MOST_ROWS {
             return Ok(true);
         }
         let rows = versions.iter().map(|version| FILES.of(address).under(version).at(&entry.name));

@@ -118,7 +118,7 @@ fn a_version_number_alone_pins_an_archive_only_until_a_later_purge() {
 fn a_file_resumes_without_a_guard_only_if_its_name_has_had_no_other_content() {
     let server = Server::start();
     let [first, second] = [1, 2].map(|seed| noise(seed, 3000));
-    server.store("a", [("kept", &first), ("overwritten", &first), ("purged", &first)]);
+    server.store("a", ["kept", "overwritten", "purged", "untouched"].map(|name| (name, &first)));
     let begun = server.get("batches/a/files/overwritten").header("range", "bytes=0-999").is(206);
     server.store("a", [("overwritten", &second), ("later", &second)]);
     server.patch("batches/a", json!({"files": {"kept": {"attributes": {"seen": true}}}})).is(200);
@@ -129,10 +129,11 @@ fn a_file_resumes_without_a_guard_only_if_its_name_has_had_no_other_content() {
     resume(&server, "batches/a/files/overwritten").header("if-range", begun.header("etag")).is(200);
     assert!(resume(&server, begun.header("content-location")).is(206).bytes == first[1000..]);
 
-    server.purge("a", "purged");
+    server.patch("batches/a", json!({"rename": {"purged": "old"}})).is(200);
     server.store("a", [("purged", &second)]);
+    server.purge("a", "old");
     resume(&server, "batches/a/files/purged").is(428);
-    resume(&server, "batches/a/files/later").is(206);
+    resume(&server, "batches/a/files/untouched").is(206);
     server.trash("a");
     server.store("a", [("kept", &second)]);
     resume(&server, "batches/a/files/kept").is(428);

@@ -275,6 +275,7 @@ fn a_repair_that_was_killed_between_its_renames_is_finished_and_a_lost_journal_i
     std::fs::rename(server.path("journal"), server.path("elsewhere")).unwrap();
     assert!(cli_on(&server.backend, "repair").exits(7).1.contains("the journal is gone"));
     std::fs::rename(server.path("elsewhere"), server.path("journal.repairing")).unwrap();
+    assert!(refused_start(&server, 7).contains("repair again"));
     cli_on(&server.backend, "repair").succeeds();
     server.restart();
     assert_eq!(server.contents("a"), Some(files([("f", "x")])));
@@ -291,7 +292,8 @@ fn root_does_not_leave_its_files_in_the_store_of_another_user() {
         std::os::unix::fs::chown(path, Some(65534), None).unwrap();
     }
     let restore = cli_on(&embedded(empty.path()), &format!("restore {snapshot}"));
-    for mut command in [cli_on(&server.backend, "verify"), cli_on(&server.backend, "repair"), restore] {
+    let others = ["verify", "repair", "serve --listen 127.0.0.1:0"].map(|command| cli_on(&server.backend, command));
+    for mut command in others.into_iter().chain([restore]) {
         assert!(command.exits(2).1.contains("sudo -u '#65534'"));
     }
     assert!(paths_in(&empty).is_empty());

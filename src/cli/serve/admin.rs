@@ -25,7 +25,7 @@ pub async fn set_token(tokens: &Tokens, backend: &Backend) -> anyhow::Result<Tok
     if let Some(text) = std::env::var_os(VARIABLE) {
         let secret = one_word(&text.to_string_lossy(), VARIABLE)?;
         // A start without the variable would otherwise bring the replaced token back.
-        if read_file().ok().flatten().is_some_and(|text| !text.contains(&secret)) {
+        if read_file().ok().flatten().is_some_and(|text| one_word(&text, "it").ok().as_ref() != Some(&secret)) {
             disk::remove_durably(&path).with_context(|| format!("cannot remove {}", path.display()))?;
         }
         tokens.set_admin(&secret, AdminPolicy::Replace).await?;

@@ -143,6 +143,10 @@ impl Serve {
             trusted_proxies: self.network.trusted_proxy.clone(),
             ..Options::default()
         };
+        // A container's new volume often belongs to another user, whose server has never run there.
+        if self.backend.data_dir.join("lock").exists() {
+            super::verify::check_owner(&self.backend.data_dir)?;
+        }
         // Opening can upgrade the store, so all that can refuse the flags comes first.
         let store = self.backend.open(settings).await?;
         let served = self.serve_from(&store.vault, address, options).await;

@@ -45,8 +45,8 @@ impl VersionParams {
 
 /// Download one file
 ///
-/// Its ETag is its BLAKE3. It honours `Range`, `If-Range` and `If-None-Match`. Where the name has had another content, a
-/// range from the middle needs `version` or `If-Range`.
+/// Its ETag is its BLAKE3. It honours `Range`, `If-Range` and `If-None-Match`. A range from the middle needs
+/// `version` or `If-Range` where the name has had another content, or may have had one that is erased.
 #[utoipa::path(
     method(get, head), path = "/v1/collections/{collection}/batches/{batch}/files/{*name}", tag = "files", params(FilePath, VersionParams),
     responses(

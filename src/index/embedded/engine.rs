@@ -45,6 +45,9 @@ pub struct Engine {
 
 impl Engine {
     pub fn open(data_directory: &Path) -> Result<Self> {
+        if super::repair::was_interrupted(data_directory) {
+            return Err(Error::Damaged("a repair of this store did not finish; run batchvault repair again".into()));
+        }
         let reserve = Reserve::new(data_directory);
         reserve.tend();
         let journal = Journal::open(&data_directory.join("journal"))?;

@@ -22,6 +22,13 @@ use crate::{
     model::RandomId,
 };
 
+const DRAFT: &str = "journal.repairing";
+
+/// Tells whether a repair has moved the damaged journal away, which it does once its draft is whole, and no more.
+pub(super) fn was_interrupted(data_directory: &Path) -> bool {
+    !data_directory.join("journal").exists() && data_directory.join(DRAFT).exists()
+}
+
 #[derive(Default)]
 pub struct JournalRepair {
     /// Where the damaged journal is now. `None` if it was sound.
@@ -34,9 +41,8 @@ impl EmbeddedIndex {
     /// The caller holds the lock on the data directory. `marker` is written into the new journal as its last row.
     pub fn repair(data_directory: &Path, marker: Row) -> Result<JournalRepair> {
         let directory = data_directory.join("journal");
-        let draft = data_directory.join("journal.repairing");
-        // The damaged journal is moved away only once the draft is whole.
-        if !directory.exists() && draft.exists() {
+        let draft = data_directory.join(DRAFT);
+        if was_interrupted(data_directory) {
             fs::rename(&draft, &directory)?;
             disk::sync_directory(data_directory)?;
         }
