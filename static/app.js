@@ -36,7 +36,7 @@ function Screen({ caller, ended, error, at }) {
   if (caller === null) return html`<${SignIn} ended=${ended} />`;
   if (caller.roles?.length === 0) return html`<${NoRole} ...${caller} />`;
   const screen = at.batch ? BatchScreen : at.collection ? CollectionScreen : HomeScreen;
-  return html`<${screen} key="${at.place.id} ${caller.name}" ...${at} />`;
+  return html`<${screen} key="${at.place.id} ${whoIsSignedIn()}" ...${at} />`;
 }
 
 function App() {
@@ -50,7 +50,7 @@ function App() {
     closeQuestions();
     scrollTo(0, 0);
     if (!main.current.contains(document.activeElement)) main.current.focus({ preventScroll: true });
-  }, [at.place, state.caller?.name]);
+  }, [at.place, whoIsSignedIn()]);
   const offline = html`
     <p class="banner offline" role="alert">The server cannot be reached. This page carries on when it can.</p>`;
   return html`

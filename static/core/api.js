@@ -14,7 +14,10 @@ export const batchPath = ({ collection, batch }) =>
 
 /** `route` is what stands before the name, such as `files` or `thumbnails`. */
 export function filePath(batch, route, name, parameters = {}) {
-  return `${batchPath(batch)}/${route}/${name.split("/").map(encodeURIComponent).join("/")}${query(parameters)}`;
+  const parts = name.split("/");
+  // The browser would take such a part as a step along the URL.
+  if (parts.some((part) => [".", ".."].includes(part))) throw new Error("A file's name has no part that is . or ..");
+  return `${batchPath(batch)}/${route}/${parts.map(encodeURIComponent).join("/")}${query(parameters)}`;
 }
 
 /** Leaves out empty values, and repeats a key for each value of a list. */
@@ -101,7 +104,7 @@ export async function getAll(path, parameters, signal) {
   return items;
 }
 
-/** Those in which the session has any right. */
+/** Returns those in which the session has any right. */
 export const collectionNames = async () => (await getAll("/v1/session/collections")).map((item) => item.collection);
 
 /** Repeats a write that goes on from a cursor, and returns all its answers. */

@@ -75,3 +75,13 @@ export const dayOf = (text) => (text ? new Date(text).toLocaleDateString("sv") :
 
 export const totals = ({ batch_count, file_count, size: bytes }) =>
   `${count(batch_count, "batch")} · ${count(file_count, "file")} · ${size(bytes)}`;
+
+/** Spells it as the server will. */
+export const asFileName = (text) => text.normalize().replaceAll("\\", "/");
+
+/** Adds up two objects of counts, key by key. */
+export function addCounts(counts, more = {}) {
+  const total = new Map(Object.entries(counts));
+  for (const [key, amount] of Object.entries(more)) total.set(key, (total.get(key) ?? 0) + amount);
+  return Object.fromEntries(total);
+}

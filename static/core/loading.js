@@ -1,5 +1,6 @@
 // Loading for components. What is shown stays while it is loaded again, so that nobody loses their place.
 
+import { addCounts } from "./format.js";
 import { Shared, useLayoutEffect, useMemo, useShared, useState } from "./ui.js";
 
 export const revision = new Shared(0);
@@ -57,7 +58,7 @@ class PagedList extends Shared {
       do {
         const { value: page } = await pages.next();
         items = items.concat(page.items);
-        incomparable = { ...incomparable, ...page.incomparable };
+        incomparable = addCounts(incomparable, page.incomparable);
         next = { items, incomparable, isStarted: true, isDone: !page.next_cursor };
       } while (!next.isDone && items.length < this.#wanted && pages === this.#pages && this.isWatched);
     } catch (error) {

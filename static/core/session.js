@@ -12,6 +12,7 @@ export const isOffline = new Shared(false);
 
 const otherTabs = new BroadcastChannel("session");
 let checking = null;
+let waiting = null;
 
 function end(why) {
   if (session.value.caller !== null) session.set({ caller: null, ended: session.value.caller && why });
@@ -48,9 +49,11 @@ async function waitForServer() {
   refresh();
 }
 
+export const whenOnline = () => Promise.resolve(waiting);
+
 lastProblem.watch(({ status }) => {
   if (status === 401) end("expired");
-  if (status === 0 && !isOffline.value) waitForServer();
+  if (status === 0 && !isOffline.value) waiting = waitForServer();
 });
 otherTabs.onmessage = () => end("signed out");
 document.addEventListener("visibilitychange", () => document.hidden || checkSession());

@@ -16,6 +16,7 @@ import { Holds } from "./records/holds.js";
 import { Trash } from "./records/trash.js";
 import { BatchSearch } from "./search/batches.js";
 import { FileSearch } from "./search/files.js";
+import { FILTERS } from "./search/form.js";
 import { Totals } from "./search/totals.js";
 import { UploadScreen } from "./upload.js";
 
@@ -30,7 +31,7 @@ const SEARCH_TABS = [null, "files", "totals"];
 /** A search goes along from one of its tabs to another. */
 function tabLink({ collection, parameters }, tab) {
   const isKept = tab !== parameters.get("tab") && [tab, parameters.get("tab")].every((it) => SEARCH_TABS.includes(it));
-  const search = ["q", "from", "to", "hold", "held_by"].map((name) => [name, isKept && parameters.get(name)]);
+  const search = FILTERS.map((name) => [name, isKept && parameters.get(name)]);
   return link({ collection }, { tab, ...Object.fromEntries(search) });
 }
 

@@ -1,6 +1,6 @@
 // One row of a collection's counters.
 
-import { collectionPath, get, parseExactly, query, send } from "../core/api.js";
+import { collectionPath, pages, parseExactly, send } from "../core/api.js";
 import { newKey } from "../core/changes.js";
 import { valueText } from "../core/format.js";
 import { useLoad } from "../core/loading.js";
@@ -12,11 +12,9 @@ import { act } from "../parts/dialog.js";
 
 async function loadRow(path, signal) {
   const pairs = [];
-  let page;
-  do {
-    page = await get(path + query({ cursor: page?.next_cursor }), signal);
+  for await (const page of pages(path, { limit: null }, signal)) {
     pairs.push(...Object.entries(page.values).map(([name, value]) => [name, valueText(value)]));
-  } while (page.next_cursor);
+  }
   return pairs;
 }
 

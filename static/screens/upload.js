@@ -50,8 +50,9 @@ export function UploadScreen({ collection, batch, policy }) {
     }
     const attributes = editedAttributes(values);
     if (!(await mayReplace(address, attributes))) return;
+    const storing = startUpload(address, files, { keepsBoth: mayRead, attributes });
     setEditor(Math.random());
-    const text = await startUpload(address, files, { keepsBoth: mayRead, attributes });
+    const text = await storing;
     setStored((earlier) => [{ address, text }, ...earlier]);
   };
   const receipt = ({ address, text }) => html`<li>${mayRead ? html`<a href=${link(address)}>${text}</a>` : text}</li>`;

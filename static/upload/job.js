@@ -2,7 +2,7 @@
 
 import { addFiles, newKey } from "../core/changes.js";
 import { sum } from "../core/format.js";
-import { whoIsSignedIn } from "../core/session.js";
+import { whenOnline, whoIsSignedIn } from "../core/session.js";
 import { Shared } from "../core/ui.js";
 import { Note } from "./notes.js";
 import { parcelsOf } from "./parcels.js";
@@ -12,9 +12,13 @@ const RETRY_SECONDS = [1, 2, 4, 8, 15, 30];
 /** There was no answer, or none that tells what became of the request. */
 const isPassing = (error) => [0, 408, 502, 503, 504].includes(error.status);
 
+/** An earlier attempt may have stored the files, whatever this one was told. */
+const leavesDoubt = (error) => isPassing(error) || [401, 429, 500].includes(error.status);
+
+/** It lasts as long as the server is away, so a long break counts as one failure. */
 function pause(seconds, signal) {
   return new Promise((resolve) => {
-    setTimeout(resolve, 1000 * seconds);
+    setTimeout(() => whenOnline().then(resolve), 1000 * seconds);
     signal.addEventListener("abort", resolve);
   });
 }
@@ -57,12 +61,12 @@ export class Upload extends Shared {
         stored = await this.#store();
       }
       // Parcels that were sent again for nothing would keep their quota.
-      if (stored?.numbered === null) await this.#discard().catch(() => {});
+      if (stored?.numbered === null) await this.#giveQuotaBack();
       this.#end(stored ? { phase: "stored", wasTooLate: signal.aborted, ...stored } : { phase: "cancelled" });
     } catch (error) {
       const isInDoubt = this.#isInDoubt;
       if (!signal.aborted || isInDoubt) return this.#tell({ phase: "failed", error, isInDoubt });
-      await this.#discard().catch(() => {});
+      await this.#giveQuotaBack();
       this.#end({ phase: "cancelled" });
     }
   }
@@ -88,6 +92,13 @@ export class Upload extends Shared {
 
   #discard() {
     return Promise.all(this.#parcels.map((parcel) => parcel.discard()));
+  }
+
+  /** Where the server is away, this goes on after the upload has ended. */
+  async #giveQuotaBack() {
+    await this.#discard().catch(({ status }) => {
+      if (status === 0) whenOnline().then(() => this.#giveQuotaBack());
+    });
   }
 
   /** Its parcels have expired or were discarded, or what an earlier attempt stored has been deleted. */
@@ -130,7 +141,7 @@ export class Upload extends Shared {
     try {
       return { numbered: await this.#retrying(write, isPassing) };
     } catch (error) {
-      if (!isPassing(error) && error.status !== 401) this.#note.keep({ isInDoubt: false });
+      if (!leavesDoubt(error)) this.#note.keep({ isInDoubt: false });
       if (error.code === "gone") this.#note.keep({ writeKey: newKey() });
       throw error;
     }

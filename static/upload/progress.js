@@ -1,7 +1,7 @@
 // Starts an upload, and shows it among the notices, where it carries on while the user looks at other things.
 
 import litter from "../litter.js";
-import { count, size } from "../core/format.js";
+import { asFileName, count, size } from "../core/format.js";
 import { refresh } from "../core/loading.js";
 import { html, useShared, useWindowEvents } from "../core/ui.js";
 import { AttributeEditor, editedAttributes } from "../parts/attributes.js";
@@ -76,9 +76,9 @@ function isLitter(path) {
 /** The uploads of this tab that have not ended, by what they send. */
 const unfinished = new Map();
 
-/** Takes each `{file, name}`, and the options of `addFiles`. Resolves once the files are stored. */
-export async function startUpload(batch, chosen, options) {
-  const named = chosen.map(({ name, file }) => ({ name: name.normalize().replaceAll("\\", "/"), file }));
+/** Takes each `{file, name}`, and the options of `addFiles`. It throws at once, or resolves once they are stored. */
+export function startUpload(batch, chosen, options) {
+  const named = chosen.map(({ name, file }) => ({ name: asFileName(name), file }));
   const files = named.filter(({ name }) => !isLitter(name));
   if (!files.length) throw new Error("There are no files in that.");
   const unfit = files.find(({ name }) => /\p{Cc}/u.test(name));

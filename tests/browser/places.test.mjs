@@ -124,6 +124,8 @@ test("in the viewer, the arrows pass a video, a rotation lasts over pages, and a
       video.currentTime = 3;
     });
   assert.equal(await page.locator("video").evaluate(seek), 3);
+  await user.keys("Shift+ArrowLeft");
+  assert.equal(await page.locator("video").evaluate((video) => video.currentTime), 0);
   await user.look("video");
   await page.locator("video").focus();
   await user.keys("ArrowRight");

@@ -68,6 +68,46 @@ test("a lost reply stores the files once, after a retry and after a reload", asy
   assert.deepEqual(await namesIn(batch), ["a (2).txt", "a.txt", "kept.txt"]);
 });
 
+test("a lost reply that is followed by a failure is not taken for a refusal", async () => {
+  const batch = await open("doubt");
+  const write = await interceptedUpload(batch, "b.txt");
+  await write.fetch();
+  await page.route("**?columns=", (route) => route.fulfill({ status: 500 }), { times: 1 });
+  await write.abort();
+  await user.see("The upload to doubt is not confirmed");
+  await user.press("Try again");
+  await user.see("had already stored 1 file in doubt");
+});
+
+test("an upload outwaits a long break, and a cancel during one gives the quota back afterwards", async () => {
+  const batch = await open("away");
+  const patient = await User.withToken(token, "#/safety/away");
+  await patient.page.clock.install();
+  const breakOff = async (name) => {
+    const cut = (route) => patient.context.setOffline(true).then(() => route.abort());
+    await patient.page.route("**/uploads/*", cut, { times: 1 });
+    writeFileSync(name, name);
+    await patient.choose(name);
+    await patient.see("Waiting for the server…");
+  };
+  await breakOff("late.txt");
+  for (let minutes = 0; minutes < 10; minutes++) {
+    await patient.page.clock.runFor(60_000);
+    await patient.page.waitForTimeout(100);
+  }
+  await patient.context.setOffline(false);
+  await patient.see("Stored 1 file in away.");
+
+  const before = await storedBytes();
+  await breakOff("unwanted.txt");
+  await patient.press("Cancel");
+  await patient.see("The upload was cancelled");
+  await patient.context.setOffline(false);
+  await patient.until(storedBytes, before);
+  assert.deepEqual(await namesIn(batch), ["a.txt", "late.txt"]);
+  await patient.context.close();
+});
+
 test("an upload goes on over a colleague's change, and replaces nothing of theirs", async () => {
   const batch = await open("busy");
   const write = await interceptedUpload(batch, "b.txt");
@@ -130,6 +170,30 @@ test("a double click sets no hold, and a release says that the batch will expire
   assert.equal(await statusOf(batch), 200);
 });
 
+test("a release in the trash says that the live batch of that id will expire", async () => {
+  const batch = `${C}/batches/twice`;
+  await store(batch, { "a.txt": "old" });
+  await api("DELETE", batch);
+  await store(batch, { "a.txt": "new" });
+  await api("POST", `${C}/holds/both`, { reason: "r", batches: ["twice"] });
+  await user.visit("#/safety?tab=trash&id=twice");
+  await user.press("Release both");
+  await user.see("This releases the live batch twice too.");
+  await api("PATCH", batch, { expires_at: new Date(Date.now() + 1000) });
+  await page.waitForTimeout(1100);
+  await user.answer("Release", "has passed, so it goes to the trash at once");
+  await user.answer("Cancel");
+  assert.equal(await statusOf(batch), 200);
+});
+
+test("removing a file tells of pruning", async () => {
+  await open("thinned");
+  await page.getByTitle("a.txt").click();
+  await user.press("Remove");
+  await user.see("This collection keeps 20 versions");
+  await user.answer("Cancel");
+});
+
 test("1250.50 stays as it is, and Enter saves", async () => {
   const batch = await open("digits", undefined, '{"attributes": {"amount": 1250.50, "list": [1.10]}}');
   assert.deepEqual(await user.texts(".side dd"), ["1250.50", "[1.10]"]);
@@ -190,6 +254,10 @@ test("a question about a loss asks again where a colleague has changed what woul
   await api("DELETE", `${batch}/files/new.txt`);
   await page.reload();
   await user.press("Purge a file");
+  await user.type("File name", "../../held");
+  await user.answer("Continue");
+  await user.see("A file's name has no part that is . or ..");
+  await user.press("Purge a file");
   await user.type("File name", "new.txt");
   await user.answer("Continue");
   await user.see("under its earlier names: old.txt");
@@ -238,6 +306,10 @@ test("the upload screen takes a missing attribute afterwards, and carries none o
   await user.see("Stored from here");
   await user.type("Batch id", "OLD");
   const amount = page.getByRole("group", { name: "amount" }).getByLabel("Value");
+  await amount.fill("1");
+  await user.choose({ name: ".DS_Store", mimeType: "text/plain", buffer: Buffer.from("litter") });
+  await user.see("There are no files in that.");
+  assert.equal(await amount.inputValue(), "1");
   await amount.fill("2");
   await user.choose("plain.png");
   await user.see("amount: 1 → 2");
@@ -312,6 +384,7 @@ test("a search finds a value however it is typed", async () => {
     "loss date: 2026-03-01, amount: 5000",
     "P-18 amount=>100",
     "policy: P‑1881 and amount: $5,000.00",
+    "policy: P-1881; amount < 1,00,000",
     "loss date: 2026-03",
     "o’brien",
   ];

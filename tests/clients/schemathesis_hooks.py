@@ -1,12 +1,44 @@
-"""Teaches schemathesis the media type of tus, and keeps it from asking for two things that look like faults."""
+"""Teaches schemathesis the media type of tus, leads it to things that exist, and keeps it from asking for two things
+that look like faults."""
 
+import itertools
+import os
+
+import requests
 import schemathesis
 
 schemathesis.serializer.alias("application/offset+octet-stream", "application/octet-stream")
 
+calls = itertools.count()
+
+
+def call(method, path, headers=None, **options):
+    url = f"{os.environ['BATCHVAULT_URL']}/v1/collections/stocked/{path}"
+    headers = {"Authorization": f"Bearer {os.environ['BATCHVAULT_TOKEN']}", **(headers or {})}
+    return requests.request(method, url, headers=headers, timeout=60, **options)
+
+
+def existing(route, batch):
+    """Makes what a route is about, and returns the parameters of its path."""
+    call("PUT", f"batches/{batch}/files/a.txt", data="text").raise_for_status()
+    found = {"collection": "stocked", "batch": batch, "name": "a.txt", "kind": "ocr"}
+    if "/annotations/" in route:
+        call("PUT", f"batches/{batch}/annotations/ocr/a.txt", json={"text": "read"}).raise_for_status()
+    elif "/trash/" in route:
+        call("DELETE", f"batches/{batch}").raise_for_status()
+        found["id"] = call("GET", f"trash?batch={batch}").json()["items"][0]["id"]
+    elif "/uploads/" in route:
+        created = call("POST", "uploads", {"Tus-Resumable": "1.0.0", "Upload-Length": "100"})
+        found["id"] = created.headers["Location"].rsplit("/", 1)[1]
+    return found
+
 
 @schemathesis.hook
 def before_call(_context, case, _options):
+    number = next(calls)
+    if number % 2 and ("{batch}" in case.path or "{id}" in case.path):
+        found = existing(case.path, f"b{number}")
+        case.path_parameters = {name: found[name] for name in case.path_parameters}
     # A tiny quota makes every upload a 507, and a tiny rate makes a snapshot take hours.
     for key in ["quota_bytes", "bytes_per_second"]:
         if isinstance(case.body, dict) and isinstance(case.body.get(key), int) and case.body[key] >= 0:

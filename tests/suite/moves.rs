@@ -142,7 +142,10 @@ fn of_two_moves_of_one_file_only_one_succeeds_and_a_purged_file_is_not_moved() {
                     peer.delete("batches/a/files/f?purge=true").send().status
                 }
             };
-            let Some(statuses) = server.probe.overtake(call, || moved(&server, "b"), other) else { break };
+            let Some(statuses) = server.probe.overtake(call, || moved(&server, "b"), other) else {
+                assert!(call > 0);
+                break;
+            };
             let expected = match (statuses, rival) {
                 ([200, _], _) => vec!["b"],
                 (_, "move") => vec!["c"],

@@ -105,7 +105,10 @@ fn the_openapi_document_in_the_repository_is_current() {
 #[test]
 #[ignore = "needs schemathesis"]
 fn generated_requests_get_no_5xx_and_no_answer_outside_the_document() {
-    let server = Server::start();
+    // An upload that is longer than the free disk would rightly get a 507.
+    let settings = batchvault::vault::Settings { max_upload_bytes: 1 << 20, ..Default::default() };
+    let options = batchvault::http::Options { longest_failure_delay: Duration::ZERO, ..Default::default() };
+    let server = Server::with(chosen, settings, options);
     let folder = temp_dir();
     server.store("CL-2026-0042", [("photos/front.jpg", "x")]);
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";

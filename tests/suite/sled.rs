@@ -86,7 +86,7 @@ fn after_a_kill_sled_takes_in_only_what_it_lacks() {
 }
 
 #[test]
-fn after_a_kill_a_sled_that_is_damaged_or_of_another_history_is_rebuilt() {
+fn after_a_kill_a_sled_that_is_damaged_or_of_another_history_is_not_believed() {
     for disaster in ["flipped", "cut", "other history"] {
         let folder = temp_dir();
         let stored = killed_after_writes(folder.path(), 0);

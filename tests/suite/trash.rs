@@ -271,7 +271,7 @@ fn a_restore_and_an_erasure_of_one_entry_never_both_succeed() {
         let entry = server.trash("a");
         let restore = || server.post(&format!("{entry}/restore")).send().one_of([200, 404]).status;
         let erase = || (peer.delete(&entry).send().one_of([204, 404]).status, peer.sweep()).0;
-        let Some(statuses) = server.probe.overtake(call, restore, erase) else { return };
+        let Some(statuses) = server.probe.overtake(call, restore, erase) else { return assert!(call > 0) };
         server.reclaim();
         let expected = if server.contents("a") == Some(files([("f", "x")])) { [200, 404] } else { [404, 204] };
         assert_eq!(statuses, expected, "call {call}");

@@ -26,11 +26,11 @@ async function* merged(collections, filter) {
     log.events = page.items.map((event) => ({ ...event, collection: log.collection, instant: Date.parse(event.at) }));
     log.hasMore = Boolean(page.next_cursor);
   };
-  const isDry = (log) => !log.events.length && log.hasMore;
+  const needsMore = (log) => !log.events.length && log.hasMore;
   do {
-    await Promise.all(logs.filter(isDry).map(fill));
+    await Promise.all(logs.filter(needsMore).map(fill));
     const items = [];
-    while ((logs = logs.filter((log) => log.events.length || log.hasMore)).length && !logs.some(isDry)) {
+    while ((logs = logs.filter((log) => log.events.length || log.hasMore)).length && !logs.some(needsMore)) {
       items.push(
         logs.reduce((newest, log) => (log.events[0].instant > newest.events[0].instant ? log : newest)).events.shift(),
       );

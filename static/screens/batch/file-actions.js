@@ -2,7 +2,7 @@
 
 import { batchPath, collectionNames, collectionPath, get } from "../../core/api.js";
 import { addFiles, change, clashOver, newKey } from "../../core/changes.js";
-import { count, someOf } from "../../core/format.js";
+import { asFileName, count, someOf } from "../../core/format.js";
 import { refresh, useLoad } from "../../core/loading.js";
 import { link } from "../../core/routes.js";
 import { can } from "../../core/session.js";
@@ -12,6 +12,7 @@ import { BatchField } from "../../parts/batch-field.js";
 import { Field } from "../../parts/controls.js";
 import { act } from "../../parts/dialog.js";
 import { notify } from "../../parts/notices.js";
+import { aboutPruning } from "./versions.js";
 
 const namesOf = (files) => files.map((file) => file.name);
 const subject = (files) => (files.length === 1 ? files[0].name : count(files.length, "file"));
@@ -19,7 +20,7 @@ const subject = (files) => (files.length === 1 ? files[0].name : count(files.len
 /** Resolves to the new name. */
 export function renameFile(batch, file) {
   const submit = async (values) => {
-    const name = values.name.normalize().replaceAll("\\", "/");
+    const name = asFileName(values.name);
     const clash = (current) =>
       clashOver([file])(current) || (namesOf(current.files).includes(name) && `There is already a file ${name}.`);
     if (name === file.name) return name;
@@ -33,7 +34,8 @@ export function renameFile(batch, file) {
 }
 
 export async function removeFiles(batch, files) {
-  const body = `The new version will not have ${someOf(namesOf(files))}. Earlier versions stay as they are.`;
+  const policy = await get(collectionPath(batch.collection));
+  const body = `The new version will not have ${someOf(namesOf(files))}. ${aboutPruning(policy)}`;
   let before = batch.version;
   const clash = (current) => {
     before = current.version;
@@ -63,7 +65,7 @@ function Destination({ source, collections }) {
 export async function copyFiles(batch, files, mayMove) {
   const collections = (await collectionNames()).filter((name) => can("append", name));
   const ways = [
-    mayMove && ["move", "Move: only earlier versions keep them here"],
+    mayMove && ["move", "Move: the new version here will not have them"],
     ["copy", "Copy: they stay here too"],
   ];
   const body = html`

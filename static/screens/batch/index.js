@@ -14,7 +14,7 @@ import { holdBatch } from "../records/holds.js";
 import { Trash } from "../records/trash.js";
 import { UploadScreen } from "../upload.js";
 import { Files } from "./files.js";
-import { makeLink, wholeUrl } from "./share.js";
+import { makeLink, wholeBatchUrl } from "./share.js";
 import { Versions, restoreVersion } from "./versions.js";
 
 /** Returns the batch as the URL asks for it, which is null where there is none, and its collection's policy. */
@@ -46,8 +46,8 @@ function Heading({ current: batch, isPinned }) {
     `changed ${time(batch.updated_at)}`,
   ];
   const downloads = html`
-    <a class="button solid" href=${wholeUrl(batch, "archive")} download>Download all</a>
-    <a class="button" href=${wholeUrl(batch, "pdf")} target="_blank">As one PDF</a>
+    <a class="button solid" href=${wholeBatchUrl(batch, "archive")} download>Download all</a>
+    <a class="button" href=${wholeBatchUrl(batch, "pdf")} target="_blank">As one PDF</a>
     <${Button} onClick=${() => makeLink(batch)}>Share a link<//>`;
   return html`
     <div class="heading">

@@ -15,12 +15,12 @@ const LIFETIMES = [
 ];
 
 /** `route` is `archive` or `pdf`. */
-export const wholeUrl = (batch, route) =>
+export const wholeBatchUrl = (batch, route) =>
   `${batchPath(batch)}/${route}${query({ version: batch.version, names: route === "archive" && "portable" })}`;
 
 export async function downloadSome(batch, files, route) {
   const names = files.map((file) => file.name);
-  const whole = wholeUrl(batch, route);
+  const whole = wholeBatchUrl(batch, route);
   let href = names.length === batch.files.length ? whole : whole + query({ name: names }).replace("?", "&");
   if (href.length > LONGEST_URL) {
     href = URL.createObjectURL(await getBlob(whole, { names }));

@@ -12,8 +12,8 @@ import { ask } from "../../parts/dialog.js";
 import { ListEnd } from "../../parts/lists.js";
 import { notify } from "../../parts/notices.js";
 
-function aboutPruning({ keep_versions, trash_seconds }) {
-  if (!keep_versions) return "The versions since then are all kept.";
+export function aboutPruning({ keep_versions, trash_seconds }) {
+  if (!keep_versions) return "Earlier versions stay as they are.";
   const when = trash_seconds ? `${period(trash_seconds)} after it was superseded` : "at once";
   return (
     `This collection keeps ${count(keep_versions, "version")} of a batch's files. An older one is erased ` +

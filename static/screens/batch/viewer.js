@@ -10,6 +10,7 @@ import { makeLink } from "./share.js";
 import { Stage, isPicture } from "./stage.js";
 
 const MOST_ZOOM = 12;
+const SEEK_SECONDS = 5;
 
 /** Takes the rest of the page out of the keyboard's reach, and gives this the keys. */
 function useForeground(onKey) {
@@ -69,7 +70,13 @@ export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
       "-": () => zoom(1 / 1.5),
       r: () => setView({ quarterTurns: (view.quarterTurns + 1) % 4 }),
     };
+  const seek = (by) => () => {
+    const video = frame.current.querySelector("video");
+    if (video) video.currentTime += by;
+  };
   const keys = {
+    "Shift+ArrowLeft": seek(-SEEK_SECONDS),
+    "Shift+ArrowRight": seek(SEEK_SECONDS),
     Escape: close,
     ArrowLeft: step(-1),
     ArrowRight: step(1),
@@ -80,14 +87,14 @@ export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
     ...picture,
   };
   const frame = useForeground((event) => {
-    const hasModifier =
-      event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key.startsWith("Arrow"));
+    const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+    const action = keys[event.shiftKey && event.key.startsWith("Arrow") ? `Shift+${event.key}` : event.key];
     const isTaken =
       event.target.matches?.("input") || (event.target.closest?.(".details") && /Up|Down/.test(event.key));
-    if (hasModifier || !keys[event.key] || (isTaken && event.key !== "Escape")) return;
+    if (hasModifier || !action || (isTaken && event.key !== "Escape")) return;
     event.preventDefault();
     event.stopPropagation();
-    keys[event.key]();
+    action();
   });
 
   const content = () => {

@@ -10,6 +10,7 @@ import {
   send,
   sendToEnd,
   trashSeconds,
+  unlessMissing,
 } from "../../core/api.js";
 import { count, isPast, number, someOf, sum, time } from "../../core/format.js";
 import { usePages } from "../../core/loading.js";
@@ -100,7 +101,8 @@ export async function holdBatches(collection, batches) {
 const isDue = ({ holds, expires_at, retain_until }) =>
   holds.length === 1 && expires_at && isPast(expires_at) && isPast(retain_until);
 
-const fate = (seconds) => (seconds ? "to the trash at once" : "for good at once, since this collection keeps no trash");
+const whereItGoes = (seconds) =>
+  seconds ? "to the trash at once" : "for good at once, since this collection keeps no trash";
 const Warning = ({ children }) => html`<p><strong class="error">${children}</strong></p>`;
 
 function afterRelease(batch, name) {
@@ -111,16 +113,17 @@ function afterRelease(batch, name) {
   return `This is its last hold, so it can then be deleted${expiry}.`;
 }
 
+const Released = ({ batch, seconds, name }) =>
+  isDue(batch)
+    ? html`<${Warning}>Its expiry, ${time(batch.expires_at)}, has passed, so it goes ${whereItGoes(seconds)}.<//>`
+    : html`<p>${afterRelease(batch, name)}</p>`;
+
 export function releaseHold(address, name) {
-  const describe = ({ batch, seconds }) =>
-    isDue(batch)
-      ? html`<${Warning}>Its expiry, ${time(batch.expires_at)}, has passed, so it goes ${fate(seconds)}.<//>`
-      : html`<p>${afterRelease(batch, name)}</p>`;
   const path = `${batchPath(address)}/holds/${encodeURIComponent(name)}`;
   return actOnFacts({
     title: `Release ${name} from ${address.batch}?`,
     survey: async () => ({ batch: await headOf(address), seconds: await trashSeconds(address.collection) }),
-    describe,
+    describe: (facts) => html`<${Released} ...${facts} name=${name} />`,
     confirm: "Release",
     submit: ({ batch }) => send("DELETE", path, { headers: atVersion(batch.version) }),
     done: `Released ${name}.`,
@@ -128,17 +131,25 @@ export function releaseHold(address, name) {
 }
 
 /** It reaches the trash, and needs no right to read. Without a `name`, it asks for one. */
-export async function releaseFromId({ collection, batch }, name) {
+export async function releaseFromId(address, name) {
+  const { collection, batch } = address;
   const choice = !name && html`<${Field} label="Hold" name="name" required options=${await holdNames(collection)} />`;
-  const body = html`${choice}<p>
-    Without another hold, what is under this id can then be erased, and expires if that is due.
-  </p>`;
-  const submit = async (values) => {
+  const survey = async () => {
+    const live = can("read", collection) && (await headOf(address).catch(unlessMissing));
+    const isHeld = live && live.holds.some((hold) => hold.name === name);
+    return isHeld ? { batch: live, seconds: await trashSeconds(collection) } : {};
+  };
+  const alsoLive = (facts) =>
+    html`<p>This releases the live batch ${batch} too.</p><${Released} ...${facts} name=${name} />`;
+  const describe = (facts) => html`
+    ${choice}<p>Without another hold, what is under this id can then be erased, and expires if that is due.</p>
+    ${facts.batch && alsoLive(facts)}`;
+  const submit = async (_facts, values) => {
     const answers = await sendToEnd("DELETE", holdPath(collection, name ?? values.name), { batch });
     if (!sum(answers, "released")) throw new Error(`${batch} is not under that hold.`);
   };
   const title = `Release ${name ?? "a hold"} from ${batch}?`;
-  return act({ title, body, confirm: "Release", isDangerous: true, submit, done: "Released." });
+  return actOnFacts({ title, survey, describe, confirm: "Release", submit, done: "Released." });
 }
 
 function releaseEverywhere(collection, name) {
@@ -153,7 +164,7 @@ function releaseEverywhere(collection, name) {
     !due
       ? "Those whose expiry has passed go at once, and for good where the collection keeps no trash."
       : due.length > 0 &&
-        `The expiry of ${count(due.length, "batch")} has passed, so these go ${fate(seconds)}: ${someOf(due)}.`;
+        `The expiry of ${count(due.length, "batch")} has passed, so these go ${whereItGoes(seconds)}: ${someOf(due)}.`;
   const describe = (hold) => html`
     <p>This releases ${count(hold.batch_count, "batch")}, and ${number(hold.trash_count)} in the trash.</p>
     <p>Those without another hold can then be deleted, and expire.</p>

@@ -51,7 +51,7 @@ function columnsOf(search, order, names) {
   const attribute = (name) => ({
     // In an order, a dash before a name means to descend.
     ...(name.startsWith("-") ? { label: name } : sortable(name, `attribute:${name}`, `attribute:-${name}`)),
-    kind: `attribute-value ${search.attributes.find((known) => known.name === name)?.kinds.join("-")}`,
+    kind: search.attributes.find((known) => known.name === name)?.kinds.join("-"),
     cell: ({ attributes }) =>
       Object.hasOwn(attributes, name) &&
       html`<span title=${valueText(attributes[name])}>${valueText(attributes[name])}</span>`,
@@ -114,7 +114,7 @@ export const BatchSearch = withSearch(({ search, collection, parameters, place, 
       keyOf=${(batch) => batch.batch}>
       ${
         search.isNarrowed
-          ? html`<${NoMatch} search=${search} what="batch" />`
+          ? html`<${NoMatch} search=${search} />`
           : html`<${Empty} title="No batches yet">The first upload makes one.<//>`
       }
     <//>`;

@@ -9,6 +9,8 @@ import { Button, Empty, Field, Form, Loaded, valuesOf } from "../../parts/contro
 import { ask } from "../../parts/dialog.js";
 import { isSearchable, parametersOf, spell, termsOf, unknownName } from "./terms.js";
 
+export const FILTERS = ["q", "from", "to", "hold", "held_by"];
+
 const COMPARISONS = {
   "=": "is",
   "!=": "is not",
@@ -33,10 +35,10 @@ class Search {
   }
 
   get isNarrowed() {
-    return ["q", "from", "to", "hold", "held_by"].some((name) => this.values[name]);
+    return FILTERS.some((name) => this.values[name]);
   }
 
-  /** For the API. */
+  /** Returns the parameters that the API takes. */
   filter() {
     const { from, to, hold, held_by } = this.values;
     return {
@@ -131,15 +133,15 @@ export function SearchForm({ search, label = "Search", children }) {
     <${Chips} search=${search} />`;
 }
 
-export function NoMatch({ search, what }) {
+export function NoMatch({ search }) {
   const name = unknownName(search.terms);
   const advice = name
     ? `No batch has an attribute named ${name}. “Add a filter” lists those that there are.`
     : "A value alone finds the ids and values that start with it. To look inside one, add a filter with “contains”.";
-  return html`<${Empty} title="No ${what} matches">${advice}<//>`;
+  return html`<${Empty} title="No batch matches">${advice}<//>`;
 }
 
-export function PassedOver({ incomparable = {} }) {
+export function PassedOver({ incomparable }) {
   const sentence = ([name, amount]) =>
     `${count(amount, "result")}${amount >= 1000 ? " or more" : ""} could not be compared, ` +
     `since ${name} is of another kind there.`;

@@ -78,7 +78,8 @@ function plainNumber(text) {
   );
   const [whole, fraction, ...more] = text.replace(/^\p{Sc}\s*|\s*\p{Sc}$/gu, "").split(signs.decimal);
   const digits = whole.split(signs.group.trim() || /\s/);
-  const isGrouped = /^-?\d+$/.test(digits[0]) && digits.slice(1).every((group) => /^\d{3}$/.test(group));
+  // In India, all groups but the last have two digits.
+  const isGrouped = /^-?\d+((_\d{3})*|(_\d\d)+_\d{3})$/.test(digits.join("_"));
   const isAmount = isGrouped && !more.length && /^\d*$/.test(fraction ?? "");
   return isAmount ? digits.join("") + (fraction ? `.${fraction}` : "") : text;
 }

@@ -1,6 +1,6 @@
 // Counts and sums over the batches of a search.
 
-import { naturally, number, size, sum, totals, valueText } from "../../core/format.js";
+import { addCounts, naturally, number, size, sum, totals, valueText } from "../../core/format.js";
 import { useLoad } from "../../core/loading.js";
 import { html } from "../../core/ui.js";
 import { Field, Loaded, Toolbar } from "../../parts/controls.js";
@@ -12,7 +12,10 @@ const FIGURES = ["batch_count", "file_count", "size"];
 /** Adds two decimals that are written without an exponent. Floating point would lose cents. */
 function addExactly(...texts) {
   const places = Math.max(...texts.map((text) => text.split(".")[1]?.length ?? 0));
-  const scaled = (text, [whole, fraction = ""] = text.split(".")) => BigInt(whole + fraction.padEnd(places, "0"));
+  const scaled = (text) => {
+    const [whole, fraction = ""] = text.split(".");
+    return BigInt(whole + fraction.padEnd(places, "0"));
+  };
   const total = scaled(texts[0]) + scaled(texts[1]);
   const digits = String(total < 0 ? -total : total).padStart(places + 1, "0");
   return (total < 0 ? "-" : "") + (places ? `${digits.slice(0, -places)}.${digits.slice(-places)}` : digits);
@@ -40,10 +43,9 @@ function overall(groups, measure) {
 async function load(search, signal) {
   const { group_by, measure } = search.values;
   const groups = new Map();
-  const incomparable = {};
+  let incomparable = {};
   for await (const page of search.pages("aggregate", { of: "batches", group_by, measure, limit: 1000 }, signal)) {
-    for (const [name, amount] of Object.entries(page.incomparable ?? {}))
-      incomparable[name] = (incomparable[name] ?? 0) + amount;
+    incomparable = addCounts(incomparable, page.incomparable);
     for (const item of page.items.filter((item) => item.batch_count)) {
       const id = JSON.stringify(item.group ?? null);
       const group = groups.get(id) ?? { id, group: item.group, batch_count: 0, file_count: 0, size: 0, sum: "0" };
@@ -83,7 +85,7 @@ export const Totals = withSearch(({ search }) => {
     <${PassedOver} incomparable=${list.incomparable} />
     ${list.items.length > 1 && html`<${Toolbar} text=${overall(list.items, measure)} />`}
     <${LongTable} label="Totals" columns=${columns} list=${list} keyOf=${(group) => group.id}>
-      <${NoMatch} search=${search} what="batch" />
+      <${NoMatch} search=${search} />
     <//>`;
   return html`
     <${SearchForm} search=${search} label="Of the batches">
