@@ -38,7 +38,7 @@ pub fn beside_restic() {
         };
         server.load_while(4, |number| number < batches, upload);
         let restic = |arguments: &str| {
-            let mut restic = command(&format!("restic --quiet --no-cache --repo restic {arguments}"));
+            let mut restic = command(&format!("restic --quiet --cache-dir cache --repo restic {arguments}"));
             output(restic.env("RESTIC_PASSWORD", "benchmark").current_dir(folder))
         };
         let emptied = |name: &str| {

@@ -86,11 +86,15 @@ pub fn feed() {
         write!(socket, "GET {path} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {TOKEN}\r\n\r\n").unwrap();
         socket
     };
-    let _readers = (0..1000).map(wait).collect_vec();
+    let readers = (0..1000).map(wait).collect_vec();
     thread::sleep(Duration::from_secs(2));
     let before = ours.cpu_seconds();
     thread::sleep(Duration::from_secs(10));
     alone("1,000 waiting readers", &figure((ours.cpu_seconds() - before) * 10.0, "% of a core"), Target::None);
+    for reader in readers {
+        reader.set_nonblocking(true).unwrap();
+        assert!(reader.peek(&mut [0]).is_err(), "a reader has stopped waiting");
+    }
 }
 
 /// Starts a receiver that answers every request at once, and returns its address and its count of them.
@@ -211,7 +215,7 @@ pub fn annotations() {
     };
     let written = ours.load_while(16, |number| number < 20_000, annotate);
     alone("Store an annotation of 2 KB", &written.each(1, "/s"), Target::None);
-    let search = |query: &str| {
+    let search = |query: &str, expected: usize| {
         once(|| {
             let mut connection = ours.connect();
             let mut cursor = serde_json::json!("");
@@ -221,10 +225,10 @@ pub fn annotations() {
                 found += page["items"].as_array().unwrap().len();
                 cursor = page["next_cursor"].clone();
             }
-            assert!(found <= 1);
+            assert_eq!(found, expected);
         })
     };
-    let [by_word, by_name] = in_turns([&|| search("annotation=ocr.text~=WORD12345."), &|| search("name=none")]);
+    let [by_word, by_name] = in_turns([&|| search("annotation=ocr.text~=WORD12345.", 1), &|| search("name=none", 0)]);
     let [by_word, by_name] = [by_word, by_name].map(|measured| figure(measured.p50_millis, "ms"));
     ratio("Find a word in 20,000 of them", &by_word, ("a scan of the files' names", &by_name), Target::None);
 }

@@ -111,13 +111,19 @@ pub fn pdf() {
             Target::AtLeast(2.0),
         );
     }
-    alone("Peak memory in that", &figure(ours.peak_mib(), "MiB"), Target::AtMost(256.0));
+    alone(
+        "The server's peak memory in that, without its decoder",
+        &figure(ours.peak_mib(), "MiB"),
+        Target::AtMost(256.0),
+    );
 
     run(&ours, "img2pdf -o fax.pdf scan.tif");
     let fax = read(&ours, "fax.pdf");
     let file = |number| (format!("{number}.pdf"), [&fax, format!("%{number}\n").as_bytes()].concat());
     let [pdfs, others] = [Batch((0..100).map(file).collect()), Batch::new(100, fax.len())].map(|batch| batch.form());
     let servers = [(); 2].map(|()| Server::batchvault());
+    servers[0].store(1, &pdfs, |_| "probed".into());
+    assert_eq!(servers[0].connect().json(&format!("GET {BATCHES}/probed"), "")["files"][0]["media"]["pages"], 1);
     let [pdfs, others] = in_turns([&|| post(&servers[0], FORM, &pdfs), &|| post(&servers[1], FORM, &others)]);
     let work = format!("Upload 100 × {} KB PDFs, counting their pages", fax.len() / 1000);
     ratio(&work, &pdfs.files(100), ("other files", &others.files(100)), Target::AtLeast(0.9));

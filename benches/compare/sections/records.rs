@@ -125,14 +125,15 @@ pub fn holds_trash_and_redaction() {
     }
 
     let ours = Server::batchvault();
-    for count in [10, 50_000] {
+    let store = |id: &str, count| {
         let batch = Batch::new(count, 100);
-        ours.store(1, &batch.form(), |_| count.to_string());
+        ours.store(1, &batch.form(), |_| id.into());
         let files = batch.0.iter().map(|(name, _)| format!(r#""{name}": {{"attributes": {{"ssn": 1}}}}"#)).join(",");
-        ours.connect().json(&format!("PATCH {BATCHES}/{count}"), &format!(r#"{{"files": {{{files}}}}}"#));
-    }
+        ours.connect().json(&format!("PATCH {BATCHES}/{id}"), &format!(r#"{{"files": {{{files}}}}}"#));
+    };
+    [10, 50_000].into_iter().for_each(|count| store(&count.to_string(), count));
     type Operation<'a> = &'a (dyn Fn(&mut crate::client::Connection, usize) + Sync);
-    let operations: [(&str, Operation); 3] = [
+    let operations: [(&str, Operation); 2] = [
         ("Delete and restore", &|connection, count| {
             connection.send(&format!("DELETE {BATCHES}/{count}"), "", &[]);
             let trash = connection.json(&format!("GET {CLAIMS}/trash"), "");
@@ -141,9 +142,6 @@ pub fn holds_trash_and_redaction() {
                 "",
                 &[],
             );
-        }),
-        ("Redact an attribute of every file of", &|connection, count| {
-            connection.json(&format!("POST {BATCHES}/{count}/redact"), r#"{"attributes": ["ssn"]}"#);
         }),
         ("Move a page out of and back into", &|connection, count| {
             for (to, from) in [("other".into(), count.to_string()), (count.to_string(), "other".into())] {
@@ -158,4 +156,18 @@ pub fn holds_trash_and_redaction() {
         let [large, small] = in_turns([&|| run(50_000), &|| run(10)]).map(|measured| figure(measured.p50_millis, "ms"));
         ratio(&format!("{work} a 50,000-file batch"), &large, ("a 10-file batch", &small), Target::None);
     }
+
+    // A second redaction would find nothing to do.
+    let redact = |count| {
+        let id = fastrand::u64(..).to_string();
+        store(&id, count);
+        once(|| _ = ours.connect().json(&format!("POST {BATCHES}/{id}/redact"), r#"{"attributes": ["ssn"]}"#))
+    };
+    let [large, small] = in_turns([&|| redact(50_000), &|| redact(10)]).map(|run| figure(run.p50_millis, "ms"));
+    ratio(
+        "Redact an attribute of every file of a 50,000-file batch",
+        &large,
+        ("a 10-file batch", &small),
+        Target::None,
+    );
 }

@@ -112,7 +112,18 @@ fn sum_beside_postgres(ours: &Server, count: usize) {
             FROM (SELECT (attributes->>'amount')::numeric AS amount FROM claims OFFSET 0) AS amounts";
         assert_eq!(runtime.block_on(postgres.query_one(query, &[])).unwrap().get::<_, String>(0), sum);
     };
-    let in_ours = || assert!(client(ours, ours.folder.path(), "totals claims --measure amount").contains(&sum));
+    let in_ours = || {
+        let mut connection = ours.connect();
+        let mut cursor = serde_json::json!("");
+        let mut total = 0.0;
+        while let Some(position) = cursor.as_str() {
+            let page =
+                connection.json(&format!("GET {CLAIMS}/aggregate?of=batches&measure=amount&cursor={position}"), "");
+            total += page["items"][0]["sum"].as_f64().unwrap();
+            cursor = page["next_cursor"].clone();
+        }
+        assert_eq!(format!("{total:.2}"), sum);
+    };
     let [summed, peer] = in_turns([&|| once(in_ours), &|| once(in_postgres)]).map(|run| figure(run.p50_millis, "ms"));
     ratio(
         "The sum of an attribute over 200,000 batches",

@@ -16,7 +16,7 @@ use super::SHAPES;
 use crate::{
     client::{Batch, noise},
     load::{in_turns, once},
-    report::{Target, ratio},
+    report::{Target, figure, ratio},
     servers::{BATCHES, Server, TOKEN, command, output},
 };
 
@@ -32,7 +32,7 @@ pub fn tls() {
     let [ours, nginx] = Server::secure_pair(folder);
     let curl = |arguments: &str| {
         let mut curl = command(&format!("curl -fsS --cacert cert.pem -H Expect: --oauth2-bearer {TOKEN} {arguments}"));
-        drop(output(curl.current_dir(folder)));
+        output(curl.current_dir(folder))
     };
     for (shape, count, size) in SHAPES {
         fs::write(folder.join("ready.tar"), Batch::new(count, size).tar("")).unwrap();
@@ -53,10 +53,10 @@ pub fn tls() {
         fs::write(folder.join("film"), noise(megabytes * 1_000_000)).unwrap();
         let upload = |version: &str| {
             let url = format!("https://{address}{BATCHES}/{}-[1-{uploads}]/files/film", fastrand::u64(..));
-            once(|| curl(&format!("--http{version} -T film {url}")))
+            once(|| assert!(curl(&format!("--http{version} -w %{{http_version}} -T film {url}")).ends_with(version)))
         };
-        let [new, old] =
-            in_turns([&|| upload("2"), &|| upload("1.1")]).map(|run| run.each(megabytes * uploads, "MB/s"));
+        let [new, old] = in_turns([&|| upload("2"), &|| upload("1.1")])
+            .map(|run| figure(run.per_second * (megabytes * uploads) as f64, "MB/s"));
         ratio(&format!("Upload {megabytes} MB over HTTP/2{place}"), &new, ("HTTP/1.1", &old), Target::AtLeast(0.9));
     }
 }

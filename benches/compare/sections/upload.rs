@@ -39,7 +39,7 @@ pub fn beside_stores() {
             &|| post(&ours, FORM, &form),
             &|| put(&seaweedfs, "/", "?fsync=true", file),
             &|| put(&minio, "/bench/", "", file),
-            &|| minio.load(2, unpack),
+            &|| minio.load(4, unpack),
         ]);
         let mut peers = [
             ("SeaweedFS", filer.files(1)),
@@ -89,14 +89,13 @@ pub fn forms_tars_and_pictures() {
 pub fn one_more_page() {
     let ours = Server::batchvault();
     let page = noise(50_000);
-    [10, 50_000].into_iter().for_each(|count| ours.store(1, &Batch::new(count, 100).form(), |_| count.to_string()));
     let add = |count: usize| {
+        let id = fastrand::u64(..);
+        ours.store(1, &Batch::new(count, 100).form(), |_| id.to_string());
         ours.load_while(
             1,
-            |number| number < 100,
-            |connection, _| {
-                connection.send(&format!("PUT {BATCHES}/{count}/files/{}", fastrand::u64(..)), "", &[&page])
-            },
+            |number| number < 20,
+            |connection, number| connection.send(&format!("PUT {BATCHES}/{id}/files/{number}"), "", &[&page]),
         )
     };
     let [large, small] = in_turns([&|| add(50_000), &|| add(10)]).map(|measured| figure(measured.p50_millis, "ms"));
