@@ -135,7 +135,11 @@ export class Upload extends Shared {
 
   async #store() {
     const entries = this.#parcels.flatMap((parcel) => parcel.entries());
-    const write = () => addFiles(this.batch, entries, { ...this.options, key: this.#note.value.writeKey });
+    const write = async () => {
+      // A cancel may not have reached the server yet.
+      if (this.#cancelling.signal.aborted) await this.#discard();
+      return addFiles(this.batch, entries, { ...this.options, key: this.#note.value.writeKey });
+    };
     this.#tell({ phase: "storing", sent: this.size });
     this.#note.keep({ isInDoubt: true });
     try {

@@ -83,9 +83,9 @@ test("an upload outwaits a long break, and a cancel during one gives the quota b
   const batch = await open("away");
   const patient = await User.withToken(token, "#/safety/away");
   await patient.page.clock.install();
-  const breakOff = async (name) => {
+  const breakOff = async (name, step = "**/uploads/*") => {
     const cut = (route) => patient.context.setOffline(true).then(() => route.abort());
-    await patient.page.route("**/uploads/*", cut, { times: 1 });
+    await patient.page.route(step, cut, { times: 1 });
     writeFileSync(name, name);
     await patient.choose(name);
     await patient.see("Waiting for the server…");
@@ -104,6 +104,12 @@ test("an upload outwaits a long break, and a cancel during one gives the quota b
   await patient.see("The upload was cancelled");
   await patient.context.setOffline(false);
   await patient.until(storedBytes, before);
+
+  await patient.page.reload();
+  await breakOff("unstored.txt", "**?columns=");
+  await patient.press("Cancel");
+  await patient.context.setOffline(false);
+  await patient.see("The upload was cancelled");
   assert.deepEqual(await namesIn(batch), ["a.txt", "late.txt"]);
   await patient.context.close();
 });

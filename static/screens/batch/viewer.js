@@ -70,13 +70,12 @@ export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
       "-": () => zoom(1 / 1.5),
       r: () => setView({ quarterTurns: (view.quarterTurns + 1) % 4 }),
     };
-  const seek = (by) => () => {
-    const video = frame.current.querySelector("video");
-    if (video) video.currentTime += by;
-  };
-  const keys = {
+  const seek = (by) => () => frame.current.querySelectorAll("video").forEach((video) => (video.currentTime += by));
+  const seeking = file?.content_type.startsWith("video/") && {
     "Shift+ArrowLeft": seek(-SEEK_SECONDS),
     "Shift+ArrowRight": seek(SEEK_SECONDS),
+  };
+  const keys = {
     Escape: close,
     ArrowLeft: step(-1),
     ArrowRight: step(1),
@@ -85,6 +84,7 @@ export function Viewer({ batch, files: listed, parameters, linkTo, isPinned }) {
     PageUp: turn(-1),
     PageDown: turn(1),
     ...picture,
+    ...seeking,
   };
   const frame = useForeground((event) => {
     const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
