@@ -43,6 +43,16 @@ impl Connection {
         serde_json::from_slice(&self.bytes(request, body)).unwrap()
     }
 
+    /// Yields each page of a list whose path has a query.
+    pub fn pages(&mut self, path: &str) -> impl Iterator<Item = Value> {
+        let mut cursor = Some(String::new());
+        std::iter::from_fn(move || {
+            let page = self.json(&format!("GET {path}&cursor={}", cursor.take()?), "");
+            cursor = page["next_cursor"].as_str().map(String::from);
+            Some(page)
+        })
+    }
+
     pub fn bytes(&mut self, request: &str, body: &str) -> Vec<u8> {
         let mut answer = Vec::new();
         self.exchange(request, "Accept: application/json\r\n", &[body.as_bytes()], &mut answer);

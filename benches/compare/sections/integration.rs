@@ -217,14 +217,8 @@ pub fn annotations() {
     alone("Store an annotation of 2 KB", &written.each(1, "/s"), Target::None);
     let search = |query: &str, expected: usize| {
         once(|| {
-            let mut connection = ours.connect();
-            let mut cursor = serde_json::json!("");
-            let mut found = 0;
-            while let Some(position) = cursor.as_str() {
-                let page = connection.json(&format!("GET {CLAIMS}/files?{query}&cursor={position}"), "");
-                found += page["items"].as_array().unwrap().len();
-                cursor = page["next_cursor"].clone();
-            }
+            let path = format!("{CLAIMS}/files?{query}");
+            let found: usize = ours.connect().pages(&path).map(|page| page["items"].as_array().unwrap().len()).sum();
             assert_eq!(found, expected);
         })
     };

@@ -58,9 +58,7 @@ fn routes(server: &Server) {
     let sheet = || once(|| _ = server.connect().get(&format!("{BATCHES}?format=csv")));
     let paged = || {
         let mut connection = server.connect();
-        let mut page = |cursor: &str| connection.json(&format!("GET {BATCHES}?limit=1000&cursor={cursor}"), "");
-        let next = |cursor: &String| page(cursor)["next_cursor"].as_str().map(String::from);
-        once(|| std::iter::successors(Some(String::new()), next).for_each(drop))
+        once(|| connection.pages(&format!("{BATCHES}?limit=1000")).for_each(drop))
     };
     let [sheet, paged] =
         in_turns([&sheet, &paged]).map(|round| figure(BATCH_COUNT as f64 * round.per_second, "batches/s"));

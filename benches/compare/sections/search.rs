@@ -113,15 +113,8 @@ fn sum_beside_postgres(ours: &Server, count: usize) {
         assert_eq!(runtime.block_on(postgres.query_one(query, &[])).unwrap().get::<_, String>(0), sum);
     };
     let in_ours = || {
-        let mut connection = ours.connect();
-        let mut cursor = serde_json::json!("");
-        let mut total = 0.0;
-        while let Some(position) = cursor.as_str() {
-            let page =
-                connection.json(&format!("GET {CLAIMS}/aggregate?of=batches&measure=amount&cursor={position}"), "");
-            total += page["items"][0]["sum"].as_f64().unwrap();
-            cursor = page["next_cursor"].clone();
-        }
+        let path = format!("{CLAIMS}/aggregate?of=batches&measure=amount");
+        let total: f64 = ours.connect().pages(&path).map(|page| page["items"][0]["sum"].as_f64().unwrap()).sum();
         assert_eq!(format!("{total:.2}"), sum);
     };
     let [summed, peer] = in_turns([&|| once(in_ours), &|| once(in_postgres)]).map(|run| figure(run.p50_millis, "ms"));
